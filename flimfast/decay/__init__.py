@@ -1,0 +1,1 @@
+"""Time axes, recordings, instrument responses and the decays that they produce."""
