@@ -1,0 +1,74 @@
+"""Numbers as spreadsheets write them: decimal commas, thousands marks, typographic signs."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from flimfast.errors import InputError
+
+_SPECIAL = re.compile(r"[+-]?(inf|infinity|nan)", re.IGNORECASE)
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][+-]?\d+)?"
+    )
+    for mark, thousands in (".,", ",.")
+}
+_TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+_TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
+
+
+class AmbiguousNumber(InputError):
+    """A number such as 1,234 where nothing shows which mark is the decimal one."""
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """Return the decimal marks that these cells show beyond doubt.
+
+    Examples
+    --------
+    >>> decimal_marks(["12", "1,234", "0,5"])
+    {','}
+    """
+    marks = set()
+    for cell in map(_plain, cells):
+        fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+        if len(fitting) == 1:
+            marks.add(fitting[0])
+    return marks
+
+
+def parse_number(cell: str, mark: str | None) -> float | None:
+    """Return the number in a cell, or None for text.
+
+    ``mark`` is the decimal mark, which only settles cells that can be read both ways.
+
+    Examples
+    --------
+    >>> parse_number("1.234,5", None), parse_number("1,234", "."), parse_number("high", ".")
+    (1234.5, 1234.0, None)
+    """
+    cell = _plain(cell)
+    if _EITHER.fullmatch(cell):
+        if mark is None:
+            raise AmbiguousNumber(
+                f"{cell} could have a decimal mark or a thousands mark. Save the numbers "
+                "without thousands marks and with another number of decimals than three."
+            )
+        return float(cell.translate(_TO_PYTHON[mark]))
+    for candidate, pattern in _NUMBER.items():
+        if pattern.fullmatch(cell):
+            return float(cell.translate(_TO_PYTHON[candidate]))
+    return float(cell) if _SPECIAL.fullmatch(cell) else None
+
+
+def _plain(cell: str) -> str:
+    if cell.isascii():
+        return cell.strip()
+    # NFKC turns no-break spaces and full-width digits plain, but it would also read 10² as 102.
+    if any(unicodedata.category(letter) == "No" for letter in cell):
+        return ""
+    return unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY).strip()
