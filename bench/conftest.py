@@ -1,0 +1,108 @@
+"""Times flimfast beside a peer in one run, and holds the ratio to its target."""
+
+import time
+
+import pytest
+
+from tests.conftest import data, gpu  # noqa: F401
+
+_ROUND_SECONDS = 0.02
+_CASE_SECONDS = 0.6
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+@pytest.fixture
+def timed(request):
+    """False under --benchmark-disable, where each case runs once to show that it works."""
+    return not request.config.getoption("benchmark_disable")
+
+
+@pytest.fixture
+def figures(request):
+    """The rows that this case adds to the table. Targets are checked once all are measured."""
+    rows = []
+    yield rows
+    request.config.stash.setdefault(_FIGURES, []).extend(
+        row | {"case": request.node.nodeid} for row in rows
+    )
+
+
+_FIGURES = pytest.StashKey[list]()
+
+
+@pytest.fixture
+def compare(benchmark, timed, figures):
+    """Return compare(work, ours, peer, peer_name, target, peer_share), which gives the ratio.
+
+    The ratio is the peer's best time over ours. The two take turns, so both meet the same machine.
+    A slow peer may be given `peer_share` of the work, and its time is scaled up.
+    """
+
+    def run(work, ours, peer=None, peer_name="", target=None, peer_share=1.0):
+        first = [seconds(call) for call in (ours, peer) if call is not None]
+        if not timed:
+            return None
+        peer_times = []
+
+        def peer_turn():
+            if peer is not None and (len(peer_times) < 2 or sum(peer_times) < _CASE_SECONDS):
+                peer_times.append(min(seconds(peer) for _ in range(repeats(first[1]))))
+
+        def our_turn():
+            return min(seconds(ours) for _ in range(repeats(first[0])))
+
+        def repeats(duration):
+            return max(1, min(200, int(_ROUND_SECONDS / duration)))
+
+        first[0] = seconds(ours)
+        our_times = []
+        rounds = max(3, min(15, int(_CASE_SECONDS / first[0])))
+        for _ in range(rounds):
+            our_times.append(our_turn())
+            peer_turn()
+        if benchmark.stats is None:
+            benchmark.pedantic(ours, rounds=min(rounds, 5) if first[0] < 0.2 else 1)
+        row = {"work": work, "seconds": min(our_times), "at_least": target}
+        if peer is not None:
+            peer_seconds = min(peer_times) / peer_share
+            row |= {"peer": peer_name, "peer_seconds": peer_seconds, "unit": "x"}
+            row["value"] = peer_seconds / row["seconds"]
+        figures.append(row)
+        return row.get("value")
+
+    return run
+
+
+@pytest.fixture
+def record(timed, figures):
+    """Return record(work, value, unit, at_most, at_least), for a figure that is not a ratio."""
+
+    def run(work, value, unit, at_most=None, at_least=None):
+        if timed:
+            limits = {"at_most": at_most, "at_least": at_least}
+            figures.append({"work": work, "value": float(value), "unit": unit} | limits)
+
+    return run
+
+
+def pytest_benchmark_update_json(config, output_json):
+    output_json["figures"] = config.stash.get(_FIGURES, [])
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    from bench.figures import describe
+
+    for row in config.stash.get(_FIGURES, []):
+        terminalreporter.write_line(describe(row))
+
+
+def pytest_sessionfinish(session):
+    from bench.figures import misses_target
+
+    if session.exitstatus == 0 and any(map(misses_target, session.config.stash.get(_FIGURES, []))):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

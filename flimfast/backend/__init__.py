@@ -1,0 +1,1 @@
+"""Runs kernels on the CPU or through CuPy. Only this layer knows devices."""

@@ -1,0 +1,104 @@
+"""NumPy and CuPy arrays of any layout, as kernels need them."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.errors import InputError
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array."""
+
+# The order is that of `Dtype` in kernels/common.h.
+DTYPES = tuple(map(np.dtype, ("u1", "u2", "u4", "f4", "f8", "i4", "i8")))
+COUNT_DTYPES = DTYPES[:4]
+
+
+def on_gpu(array: object) -> bool:
+    """Say whether this is a CuPy array, without importing CuPy."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def array_module(array: object) -> Any:
+    """Return `cupy` for a CuPy array and `numpy` for anything else."""
+    return sys.modules["cupy"] if on_gpu(array) else np
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """Return a NumPy array, copying only from a GPU."""
+    return np.asarray(array.get() if on_gpu(array) else array)
+
+
+def as_numbers(values: object, name: str, axes: int = 1) -> Array:
+    """Return `values` as a real array with at least `axes` axes, without copying an array."""
+    try:
+        array: Array = values if on_gpu(values) else np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "buif":
+        kind = type(values).__name__ if array.dtype.kind == "O" else array.dtype
+        raise InputError(f"{name} must be an array of real numbers, not {kind}.")
+    if array.ndim < axes:
+        raise InputError(f"{name} needs {axes} or more axes, but has the shape {array.shape}.")
+    return array
+
+
+def check_output(out: Array, shape: tuple[int, ...], dtype: Any, like: Array, name: str) -> None:
+    """Refuse an output array that a kernel could not fill safely."""
+    if not (
+        isinstance(out, array_module(like).ndarray)
+        and out.shape == shape
+        and out.dtype == dtype
+        and out.flags.c_contiguous
+        and (on_gpu(out) or (out.flags.writeable and out.flags.aligned))
+    ):
+        raise InputError(
+            f"{name} must be a writable, C-contiguous {np.dtype(dtype)} array of shape {shape}, "
+            "on the same device as the input."
+        )
+
+
+def kernel_dtype(dtype: np.dtype[Any], accepted: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+    """Return the accepted dtype that holds these values best."""
+    native = dtype.newbyteorder("=")
+    if native in accepted:
+        return native
+    exact = [choice for choice in accepted if np.can_cast(native, choice)]
+    if exact:
+        return min(exact, key=lambda choice: choice.itemsize)
+    return DTYPES[4] if DTYPES[4] in accepted else DTYPES[3]
+
+
+def is_plain(array: Array, dtype: np.dtype[Any]) -> bool:
+    """Say whether a kernel for `dtype` can read this array where it lies."""
+    return bool(
+        array.dtype == dtype and array.flags.c_contiguous and (on_gpu(array) or array.flags.aligned)
+    )
+
+
+def copy_rows(source: Array, batch_axes: int, start: int, target: Array) -> None:
+    """Fill `target` with the items from `start` on, counting through the leading axes in C order.
+
+    Reshaping a strided array would copy all of it, so whole sub-blocks are copied in turn.
+    """
+    if batch_axes == 0:
+        target[...] = source
+        return
+    block = math.prod(source.shape[1:batch_axes])
+    while len(target):
+        index, inside = divmod(start, block)
+        whole = 0 if inside else len(target) // block
+        if whole:
+            taken = whole * block
+            target[:taken].reshape(whole, *source.shape[1:])[...] = source[index : index + whole]
+        else:
+            taken = min(block - inside, len(target))
+            copy_rows(source[index], batch_axes - 1, inside, target[:taken])
+        start, target = start + taken, target[taken:]

@@ -1,0 +1,116 @@
+"""Passes host data through a GPU in chunks, overlapping the copies with the work."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flimfast.backend import _core
+from flimfast.backend.arrays import Array
+from flimfast.backend.devices import Device
+from flimfast.backend.rows import Rows
+from flimfast.errors import DeviceError
+
+_IN_FLIGHT = 3  # One chunk going up, one at work, one coming down.
+
+
+@dataclass
+class _Chunk:
+    done: Any
+    results: list[tuple[Array, Array]]  # Pinned results, and where they belong.
+    buffers: list[Array]  # Held so that the pools cannot hand them out while a stream uses them.
+
+
+class _Pipeline:
+    def __init__(self, device: Device, work: Callable[..., object], rows: Rows) -> None:
+        self.device, self.work, self.rows = device, work, rows
+        self.cupy = device.xp
+        self.compute = self.cupy.cuda.get_current_stream()
+        self.up, self.down = _copy_streams(self.cupy)
+        self.chunks: deque[_Chunk] = deque()
+
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape)
+        memory = self.cupy.cuda.alloc_pinned_memory(max(1, size * dtype.itemsize))
+        return np.frombuffer(memory, dtype, size).reshape(shape)
+
+    def submit(self, start: int, stop: int) -> None:
+        rows, cupy = self.rows, self.cupy
+        first, last = rows.with_halo(start, stop)
+        staged = self.pinned((last - first, *rows.item_shape), rows.dtype)
+        if rows.plain:
+            _core.copy_bytes(staged, rows.view(first, last), self.device.cpu)
+        else:
+            rows.convert(first, staged)
+
+        # Memory comes from the pool of the stream that writes it first.
+        with self.up:
+            source = cupy.empty(staged.shape, staged.dtype)
+            source.set(staged)
+            beside = [None if a is None else a[start:stop] for a in rows.beside]
+            beside = [cupy.asarray(a) if isinstance(a, np.ndarray) else a for a in beside]
+        self.compute.wait_event(self.up.record())
+        targets = [None if a is None else a[start:stop] for a in rows.outputs]
+        outputs = [None if a is None else cupy.empty(a.shape, a.dtype) for a in targets]
+        self.work(source, *outputs, *beside)
+
+        self.down.wait_event(self.compute.record())
+        results = []
+        for output, target in zip(outputs, targets, strict=True):
+            if output is not None and target is not None:
+                result = self.pinned(target.shape, target.dtype)
+                output.get(stream=self.down, out=result, blocking=False)
+                results.append((result, target))
+        self.chunks.append(_Chunk(self.down.record(), results, [staged, source, beside, outputs]))
+
+    def collect(self, leave: int = 0) -> None:
+        while len(self.chunks) > leave:
+            chunk = self.chunks.popleft()
+            chunk.done.synchronize()
+            for result, target in chunk.results:
+                _core.copy_bytes(target, result, self.device.cpu)
+
+    def wait(self) -> None:
+        for stream in (self.up, self.compute, self.down):
+            stream.synchronize()
+
+
+_streams: dict[int, tuple[Any, Any]] = {}
+
+
+def _copy_streams(cupy: Any) -> tuple[Any, Any]:
+    """Return a GPU's two copy streams. They are kept, as CuPy pools memory by stream."""
+    ordinal = cupy.cuda.runtime.getDevice()
+    if ordinal not in _streams:
+        _streams[ordinal] = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    return _streams[ordinal]
+
+
+def stream_rows(device: Device, work: Callable[..., object], rows: Rows) -> None:
+    """Run `work` on host rows. A chunk that does not fit on the device is halved."""
+    widest = max([rows.item_bytes, *(a.nbytes // len(a) for a in rows.outputs if a is not None)])
+    step = max(1, device.chunk_bytes // widest)
+    pipeline = _Pipeline(device, work, rows)
+    start = 0
+    try:
+        while start < rows.count:
+            stop = min(start + step, rows.count)
+            pipeline.collect(leave=_IN_FLIGHT - 1)
+            try:
+                pipeline.submit(start, stop)
+                start = stop
+            except device.xp.cuda.memory.OutOfMemoryError as error:
+                if stop - start == 1 and not pipeline.chunks:
+                    raise DeviceError(f"The GPU has too little free memory: {error}") from None
+                pipeline.wait()
+                pipeline.collect()
+                step = max(1, (stop - start) // 2)
+        pipeline.collect()
+    except BaseException:
+        pipeline.wait()
+        raise

@@ -1,0 +1,145 @@
+// The lane types that every kernel is written over.
+//
+// `Floats` is 4, 8 or 16 floats on a CPU and one float under CUDA. Plain float and double are lane
+// types too. Arithmetic and comparisons are operators; all else is a function below.
+//
+// Each instruction set compiles this code in its own namespace, FF_TARGET. Otherwise the linker
+// could keep the AVX-512 copy of an inline function for all of them. For the same reason, code in
+// that namespace instantiates no template of the standard library.
+#ifndef FLIMFAST_KERNELS_LANES_H_
+#define FLIMFAST_KERNELS_LANES_H_
+
+#include "common.h"
+
+#if !defined(FF_CUDA) && defined(__SSE2__)
+#include <immintrin.h>
+#elif !defined(FF_CUDA) && defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#ifdef FF_CUDA
+#define FF_LIBM(name) ::name
+#else
+#define FF_LIBM(name) __builtin_##name
+#endif
+
+namespace flimfast::FF_TARGET {
+
+template <class V>
+struct Lane {
+  using Scalar = V;
+  using Mask = bool;
+  static constexpr int kCount = 1;
+};
+template <class V>
+using ScalarOf = typename Lane<V>::Scalar;
+template <class V>
+using MaskOf = typename Lane<V>::Mask;
+
+FF_INLINE bool any(bool mask) { return mask; }
+FF_INLINE float lane(float value, int) { return value; }
+FF_INLINE double lane(double value, int) { return value; }
+FF_INLINE bool lane(bool mask, int) { return mask; }
+FF_INLINE float vabs(float x) { return FF_LIBM(fabsf)(x); }
+FF_INLINE double vabs(double x) { return FF_LIBM(fabs)(x); }
+FF_INLINE float vsqrt(float x) { return FF_LIBM(sqrtf)(x); }
+FF_INLINE double vsqrt(double x) { return FF_LIBM(sqrt)(x); }
+FF_INLINE float vexp(float x) { return FF_LIBM(expf)(x); }
+FF_INLINE double vexp(double x) { return FF_LIBM(exp)(x); }
+FF_INLINE float vexpm1(float x) { return FF_LIBM(expm1f)(x); }
+FF_INLINE double vexpm1(double x) { return FF_LIBM(expm1)(x); }
+FF_INLINE float vlog(float x) { return FF_LIBM(logf)(x); }
+FF_INLINE double vlog(double x) { return FF_LIBM(log)(x); }
+
+// 1 / x to two units in the last place or better. A GPU's exact division is ten times slower.
+template <class V>
+FF_INLINE V reciprocal(V x) {
+  return 1 / x;
+}
+#ifdef __CUDACC__
+FF_INLINE float reciprocal(float x) { return __fdividef(1.0f, x); }
+#endif
+
+// `value` in every lane.
+template <class V>
+FF_INLINE V splat(ScalarOf<V> value) {
+  return value - V{};
+}
+
+// Where either is NaN these give `b`, as the x86 instructions do.
+template <class V>
+FF_INLINE V vmin(V a, V b) {
+  return a < b ? a : b;
+}
+template <class V>
+FF_INLINE V vmax(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V>
+FF_INLINE V clamp(V x, V lower, V upper) {
+  return vmin(vmax(x, lower), upper);
+}
+
+template <class V>
+FF_INLINE V quiet_nan() {
+#ifdef __CUDACC__
+  return splat<V>(__int_as_float(0x7fc00000));
+#else
+  return splat<V>(__builtin_nanf(""));
+#endif
+}
+
+// Calls `work` with `data` as a pointer to its real type.
+template <class Work>
+FF_INLINE void with_dtype(int dtype, const void* data, Work&& work) {
+  switch (dtype) {
+    case kUint8:
+      return work(static_cast<const u8*>(data));
+    case kUint16:
+      return work(static_cast<const u16*>(data));
+    case kUint32:
+      return work(static_cast<const u32*>(data));
+    case kFloat32:
+      return work(static_cast<const float*>(data));
+    case kFloat64:
+      return work(static_cast<const double*>(data));
+    case kInt32:
+      return work(static_cast<const int*>(data));
+    default:
+      return work(static_cast<const long long*>(data));
+  }
+}
+
+#ifdef FF_CUDA
+
+constexpr int kLanes = 1;
+constexpr int kWarp = 32;
+constexpr unsigned kWholeWarp = 0xffffffffu;
+using Floats = float;
+
+// The block's dynamic shared memory, aligned to 16 bytes.
+template <class T>
+FF_INLINE T* shared_memory() {
+#ifdef __CUDACC__
+  extern __shared__ float4 dynamic_shared[];
+#endif
+  return reinterpret_cast<T*>(dynamic_shared);
+}
+
+// The sum over a whole warp, in every thread of it.
+template <class T>
+FF_INLINE T warp_sum(T value) {
+  FF_UNROLL
+  for (int step = kWarp / 2; step > 0; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
+#endif
+
+}  // namespace flimfast::FF_TARGET
+
+#ifndef FF_CUDA
+#include "vectors.h"
+#endif
+
+#endif  // FLIMFAST_KERNELS_LANES_H_
