@@ -1,0 +1,132 @@
+"""Separate an instrument's response from the background and noise that it was recorded with."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.decay.shape import Curve, find_rise, median, photon_size, running_sum
+from flimfast.decay.timing import Timing
+from flimfast.decay.window import valid_bins
+
+_BLOCKS = 16
+
+
+def is_flat(curve: Curve, bins: int) -> bool:
+    """Whether a curve shows no pulse. One much shorter than ``bins`` may be a cropped pulse."""
+    lit = np.flatnonzero(curve)
+    if curve.max() <= 0:
+        return True
+    recorded = curve[lit[0] : lit[-1] + 1]
+    if len(recorded) < 0.6 * max(len(curve), bins):
+        return False
+    if len(recorded) < 2 * _BLOCKS:
+        return bool(recorded.max() < 1.2 * recorded.min())
+    sums = recorded[: len(recorded) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1).sum(axis=1)
+    level = median(sums)
+    noise = math.sqrt(photon_size(recorded) * (abs(level) + photon_size(recorded)))
+    spike = recorded.max() - recorded.mean() > 12 * np.diff(recorded).std() / math.sqrt(2)
+    spike |= recorded.max() > 3 * abs(recorded.mean()) + 20 * photon_size(recorded)
+    return bool(not spike and sums.max() - level < 6 * noise + 0.1 * abs(level))
+
+
+def remove_background(curve: Curve) -> Curve:
+    """Subtract the flat background of a measured response and zero what is only noise.
+
+    Reflections and a slow tail stay where they stand out from the noise, at any scale.
+    """
+    lit = np.flatnonzero(curve)
+    first, last = int(lit[0]), int(lit[-1]) + 1
+    recorded = curve[first:last]
+    peak = int(recorded.argmax())
+    width = int((recorded > (recorded[peak] + recorded.min()) / 2).sum())
+    before = recorded[: max(peak - math.ceil(1.5 * width), 0)]
+    away = np.concatenate([before, recorded[peak + 4 * width :]])
+    if len(away) < 8:  # Cropped to the pulse, or so wide that only its lowest point can tell.
+        whole = len(recorded) >= 32 and len(recorded) == len(curve)
+        return _non_negative(curve - (curve.min() if whole else 0.0))
+    level, noise = _baseline(away)
+    if len(before) >= 4:
+        # A tail follows the pulse, but a background also precedes it.
+        level = min(level, float(before.mean()) + 3 * noise / math.sqrt(len(before)))
+    elif first > 0:
+        level = min(level, max(float(recorded[0]), 0.0) + 3 * noise)
+    clean = np.zeros(len(curve))
+    clean[first:last] = _significant(
+        recorded - level, lambda m: noise * math.sqrt(m + m * m / len(away))
+    )
+    return clean
+
+
+def deconvolve_dye(curve: Curve, timing: Timing, lifetime: float) -> Curve:
+    """Recover the response from the decay of a dye with one lifetime.
+
+    Such a decay obeys ``d[i] - exp(-bin_width / lifetime) * d[i - 1] = response``, at the edge
+    between the two bins and up to a constant from the background.
+    """
+    valid = valid_bins(curve, timing)
+    cycle = math.inf if timing.period is None else timing.period / timing.bin_width
+    circular = bool(valid.all()) and abs(cycle - len(curve)) < 0.5
+    turn = len(curve) // 3 - int(curve.argmax()) if circular else 0
+    kept = np.flatnonzero(valid)
+    first, last = int(kept[0]), int(kept[-1]) + 1
+    decay = np.interp(np.arange(first, last), kept, np.roll(curve, turn)[kept])
+    if len(decay) < 8:
+        return np.zeros(len(curve))
+    size = photon_size(decay)
+    survival = math.exp(-timing.bin_width / lifetime)
+    at_edges = np.pad(decay[1:] - survival * decay[:-1], 2, mode="edge")
+    # These weights move from edges to bins and undo the blur of the difference.
+    steps = (7 * (at_edges[1:-2] + at_edges[2:-1]) - at_edges[:-3] - at_edges[3:]) / 12
+
+    foot, _, peak = find_rise(decay.clip(0) / size)
+    away = np.ones(len(decay), bool)
+    away[foot : peak + 4 * (peak - foot)] = False
+    # The background leaves a constant, which the faintest bins measure best.
+    weight = away / (running_sum(np.abs(decay), 15) + size)
+    level = float(weight @ steps / weight.sum()) if away.sum() >= 8 else 0.0
+    variance = size * (running_sum(np.abs(decay), 5) / 5 + size)
+    clean = np.zeros(len(curve))
+    # In a sum of neighbouring differences, only the noise of the two ends is left.
+    clean[first:last] = _significant(
+        steps - level, lambda m: np.sqrt(variance * (min(m, 2) + m * (1 - survival) ** 2))
+    )
+    return np.roll(clean, -turn)
+
+
+def _baseline(away: Curve) -> tuple[float, float]:
+    """Level and noise of the flat part, ignoring blocks with a tail or a reflection."""
+    count = min(_BLOCKS, len(away) // 4)
+    blocks = away[: len(away) // count * count].reshape(count, -1)
+    means = blocks.mean(axis=1)
+    departure = np.abs(means - median(means))
+    quiet = blocks[departure <= 4 * median(departure)]
+    return float(quiet.mean()), math.sqrt(float((np.diff(quiet) ** 2).mean()) / 2)
+
+
+def _significant(excess: Curve, noise_of_sum: Callable[[int], float | Curve]) -> Curve:
+    """Keep the bins that stand out alone, then those that stand out together."""
+    kept: NDArray[np.bool_] = np.zeros(len(excess), bool)
+    width = 1
+    while width <= max(len(excess) // 4, 1):
+        found = running_sum(np.where(kept, 0.0, excess), width) > 4 * noise_of_sum(width)
+        # A pulse fades into the noise, so the bins beside it hold a part of it.
+        kept |= running_sum(found.astype(np.float64), max(width, 3)) > 0.5
+        width *= 3
+    clean = np.zeros(len(excess))
+    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False))
+    for start, stop in edges.reshape(-1, 2).tolist():
+        clean[start:stop] = _non_negative(excess[start:stop])
+    return clean
+
+
+def _non_negative(values: Curve) -> Curve:
+    """Cancel negative bins against their neighbours. Clipping them would add counts."""
+    if values.min() >= 0:
+        return values
+    total = np.concatenate([[0.0], values.cumsum()])
+    rising = np.maximum.accumulate(total) + np.minimum.accumulate(total[::-1])[::-1]
+    return np.diff((rising / 2).clip(0, max(total[-1], 0.0)))

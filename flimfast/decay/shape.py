@@ -1,0 +1,57 @@
+"""Model-free landmarks of one histogram: its noise, its rise and its peak."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Curve = NDArray[np.float64]
+
+
+class Rise(NamedTuple):
+    """The bins where a pulse leaves its baseline, is half-way up, and peaks."""
+
+    foot: int
+    middle: int
+    peak: int
+
+
+def median(values: Curve) -> float:
+    """The upper median. ``np.median`` costs ten times as much on short curves."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def running_sum(curve: Curve, width: int) -> Curve:
+    """Sum each bin with its neighbours, over an odd ``width``."""
+    reach = width // 2
+    total = np.zeros(len(curve) + width)
+    total[reach + 1 : reach + 1 + len(curve)] = curve
+    total = total.cumsum()
+    return total[width:] - total[:-width]
+
+
+def photon_size(curve: Curve) -> float:
+    """What one photon adds to a bin: 1 for counts, else the measured variance over the mean."""
+    if len(curve) < 8 or (curve == np.rint(curve)).all():
+        return 1.0
+    level = np.abs(curve[:-2] + curve[1:-1] + curve[2:]) / 3
+    lit = level > 0
+    # A second difference has six times a bin's variance; the median of chi-square(1) is 0.455.
+    size = median(np.diff(curve, 2)[lit] ** 2 / level[lit]) / (6 * 0.455)
+    return max(size, 1e-7 * float(level.max()))
+
+
+def find_rise(photons: Curve) -> Rise:
+    """Locate the rising edge of the highest pulse in a curve of photon counts."""
+    # Sum enough bins for about 100 photons at the peak.
+    width = int(min(100 / max(photons.max(), 1.0), len(photons) / 32)) | 1
+    smooth = running_sum(photons, width) if width > 1 else photons
+    peak = int(smooth.argmax())
+    before = smooth[: peak + 1]
+    floor = float(before[before > 0].min(initial=before[-1])) if before[0] > 0 else 0.0
+    above = before - floor
+    middle = int(np.flatnonzero(above <= 0.5 * above[-1]).max(initial=0))
+    tenth = int(np.flatnonzero(above[: middle + 1] <= 0.15 * above[-1]).max(initial=middle))
+    return Rise(max(tenth - 2 * (middle - tenth) - 2, 0), middle, peak)
