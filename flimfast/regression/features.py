@@ -1,0 +1,196 @@
+"""Numbers that describe a decay: the paper's, and some that do not depend on brightness."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flimfast.backend.arrays import as_numbers
+from flimfast.backend.devices import Device, select_device, to_host
+from flimfast.backend.fit import FitKernel
+from flimfast.backend.pool import pool_decays
+from flimfast.decay.timing import Timing
+from flimfast.errors import InputError
+from flimfast.regression.columns import CURVE_FEATURES, LIFETIME_FEATURES, Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from flimfast.decay.irf import IrfLike
+
+MIN_BINS = 16
+_MIN_TAIL_BINS = 4  # three parameters, and one bin more
+_CHUNK_VALUES = 1 << 16  # float64 copies of this size stay in the cache
+
+
+def decay_features(
+    counts: ArrayLike,
+    timing: Timing,
+    irf: IrfLike | None = None,
+    *,
+    labels: ArrayLike | None = None,
+    products: bool = True,
+    lifetimes: bool = True,
+    device: str | Device | None = None,
+    threads: int | None = None,
+) -> pd.DataFrame:
+    """Return a table with one row of features for each decay.
+
+    With ``y`` the counts of ``n`` bins, the paper's features are ``counts_avg``, ``counts_std``
+    (divisor ``n``), ``counts_max``, ``counts_skew = 3 (avg - max) / std``, ``counts_tix`` (the
+    start of the first highest bin, ns), and ``fit_rate`` (1/ns) and ``fit_const`` (counts) of
+    ``a exp(-rate t) + const``. That fit is unweighted, from the last bin above 95% of the maximum
+    to bin ``n // 2``. A feature that a decay does not have is NaN.
+
+    Parameters
+    ----------
+    counts
+        Shape (..., bins). The leading axes become rows, in C order.
+    timing
+        Bin width and period.
+    irf
+        For the phasors and lifetimes, as in `fit`. By default it is estimated from the sum of
+        these decays.
+    labels
+        A label image, of the shape of the leading axes. Each label above 0 is summed to one
+        decay, and the labels are the table's index.
+    products
+        Add the product ``a*b`` of each pair of the paper's features.
+    lifetimes
+        Add ``phasor_g``, ``phasor_s``, the one-component ``lifetime_ns``, and the mean lifetimes
+        of two components by amplitude and by intensity.
+
+    Examples
+    --------
+    >>> decay = 1000 * np.exp(-np.arange(200) * 0.05 / 2.0) + 10
+    >>> row = decay_features(decay, Timing(0.05), lifetimes=False).iloc[0]
+    >>> round(float(row.fit_rate), 3), round(float(row.fit_const), 1)
+    (0.5, 10.0)
+    """
+    import pandas as pd
+
+    if not isinstance(timing, Timing):
+        raise InputError("timing must be a Timing, such as ff.Timing(bin_width=0.008).")
+    array = as_numbers(counts, "counts")
+    chosen = select_device(array, device, threads)
+    index = None
+    if labels is not None:
+        regions, array = pool_regions(chosen, array, labels)
+        index = pd.Index(regions, name="region")
+    decays = to_host(array)
+    features = curve_features(chosen, decays, timing.bin_width)
+    if lifetimes:
+        features |= lifetime_features(chosen, decays, timing, irf)
+    if products:
+        features |= pair_products(features)
+    return pd.DataFrame(features, index=index)
+
+
+def pool_regions(device: Device, counts: Any, labels: ArrayLike) -> tuple[NDArray[Any], Floats]:
+    """Return the labels above 0, and the summed decay of each."""
+    image = to_host(as_numbers(labels, "labels"))
+    if image.shape != counts.shape[:-1]:
+        raise InputError(
+            f"The label image has the shape {image.shape}, but the data have {counts.shape[:-1]}."
+        )
+    if image.dtype.kind == "f" and (image != np.floor(image)).any():
+        raise InputError("Labels must be whole numbers, with 0 for the background.")
+    regions = np.unique(image[image > 0])
+    codes = np.where(image > 0, np.searchsorted(regions, image), -1)
+    pooled = pool_decays(device, counts, codes, max(1, len(regions)))
+    return regions.astype(np.int64), pooled[: len(regions)]
+
+
+def pair_products(features: dict[str, Floats]) -> dict[str, Floats]:
+    """Return the product of each pair of the paper's features."""
+    return {f"{a}*{b}": features[a] * features[b] for a, b in combinations(CURVE_FEATURES, 2)}
+
+
+def curve_features(device: Device, counts: NDArray[Any], bin_width: float) -> dict[str, Floats]:
+    """Return the paper's seven features. Each depends on its own decay alone."""
+    bins = counts.shape[-1]
+    if bins < MIN_BINS:
+        raise InputError(
+            f"Features need {MIN_BINS} or more time bins, on the last axis: not {bins}."
+        )
+    decays = counts.reshape(-1, bins)
+    mean, deviation, highest, peak, start = _statistics(decays)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        skew = np.where(highest > mean, 3 * (mean - highest) / deviation, np.nan)
+    rate, constant = _fit_tails(device, decays, start, bin_width)
+    values = (mean, deviation, skew, highest, peak * bin_width, rate, constant)
+    return dict(zip(CURVE_FEATURES, values, strict=True))
+
+
+def _statistics(decays: NDArray[Any]) -> Floats:
+    """Return the mean, deviation, maximum, its bin, and the last bin above 95% of it."""
+    count, bins = decays.shape
+    found = np.empty((5, count))
+    step = max(1, _CHUNK_VALUES // bins)
+    with np.errstate(invalid="ignore"):
+        for first in range(0, count, step):
+            chunk = decays[first : first + step].astype(np.float64, order="C")
+            mean, deviation, highest, peak, start = found[:, first : first + step]
+            mean[:] = chunk.mean(axis=1)
+            peak[:] = tops = chunk.argmax(axis=1)
+            highest[:] = chunk[np.arange(len(chunk)), tops]
+            start[:] = bins - 1 - (chunk > 0.95 * highest[:, None])[:, ::-1].argmax(axis=1)
+            chunk -= mean[:, None]
+            deviation[:] = np.sqrt(np.vecdot(chunk, chunk) / bins)
+    found[:, ~np.isfinite(found[0])] = np.nan
+    return found
+
+
+def _fit_tails(
+    device: Device, decays: NDArray[Any], starts: Floats, bin_width: float
+) -> tuple[Floats, Floats]:
+    """Fit the decays that share a first bin together. A batch has few different ones."""
+    bins = decays.shape[1]
+    rate, constant = np.full((2, len(decays)), np.nan)
+    for start in np.unique(starts[~np.isnan(starts)]).astype(int):
+        # The paper's range is empty where the pulse comes late: half of what is left stands in.
+        stop = bins // 2 if bins // 2 - start >= _MIN_TAIL_BINS else (start + bins) // 2
+        if stop - start < _MIN_TAIL_BINS:
+            continue
+        ones = np.ones(stop - start)
+        kernel = FitKernel(
+            device,
+            ones,
+            bin_width,
+            estimator="weighted",
+            weights=ones,
+            tail=True,
+            precise=True,
+            min_photons=0,
+        )
+        rows = np.flatnonzero(starts == start)
+        for part in np.array_split(rows, 1 + len(rows) * len(ones) // (64 * _CHUNK_VALUES)):
+            maps = kernel(decays[part, start:stop])
+            rate[part] = 1 / to_host(maps["lifetimes"])[:, 0].astype(np.float64)
+            constant[part] = to_host(maps["background"])
+    return rate, np.where(np.isnan(rate), np.nan, constant)
+
+
+def lifetime_features(
+    device: Device, counts: NDArray[Any], timing: Timing, irf: IrfLike | None
+) -> dict[str, Floats]:
+    """Return calibrated phasor coordinates and fitted lifetimes, in ns."""
+    from flimfast.fitting import fit
+    from flimfast.phasors import phasor
+
+    decays = counts.reshape(-1, counts.shape[-1])
+    if not len(decays):
+        return {name: np.empty(0) for name in LIFETIME_FEATURES}
+    one = fit(decays, timing, irf, device=device)
+    two = fit(decays, timing, irf, components=2, device=device)
+    point = phasor(decays, timing, irf, device=device)
+    lifetime = one.mean_lifetime
+    means = (two.mean_lifetime, two.intensity_weighted_lifetime)
+    values = (point.g, point.s, lifetime, *(np.where(np.isnan(m), lifetime, m) for m in means))
+    return {
+        name: value.astype(np.float64)
+        for name, value in zip(LIFETIME_FEATURES, values, strict=True)
+    }

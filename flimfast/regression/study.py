@@ -1,0 +1,349 @@
+"""Train models on a table of features, and score them on rows that they have not seen."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from flimfast.backend.devices import select_device
+from flimfast.errors import InputError
+from flimfast.regression import columns, validation
+from flimfast.regression.columns import Floats
+from flimfast.regression.estimators import make_model
+from flimfast.regression.graphs import export
+from flimfast.regression.importance import gini_importances, permutation_importances
+from flimfast.regression.model import FeatureSettings, Model
+from flimfast.regression.samples import Samples, select_samples
+from flimfast.regression.validation import HeldOut
+
+_FIRST_COLUMNS = ["model", "test_r2", "test_mae", "cv_r2", "cv_mae"]
+_REPEATED_ROWS = 5000  # repeats of a larger table only cost time: its folds already agree
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """What `regress` found.
+
+    Attributes
+    ----------
+    scores
+        A row for each model. ``test_`` scores are on the test rows, ``cv_`` on stratified folds
+        of the training rows, and ``group_`` on folds that hold out whole groups.
+    predictions
+        A row for each model and test row: ``true``, ``predicted``, and any ``lower``, ``upper``.
+    importances
+        A row for each feature: ``gini`` of a random forest, and ``permutation``, the rise in
+        the test error of the model ``explained`` when the feature is shuffled.
+    subsets
+        The scores within each value of the column ``each``, or None.
+    estimators
+        The scikit-learn estimators, fitted on the training rows.
+    best
+        The model with the highest cross-validated R²: by group, where groups are known.
+    grouping
+        What the ``group_`` scores hold out, or None.
+    notes
+        What was left out, and other things to know.
+    """
+
+    target: str
+    scores: pd.DataFrame
+    predictions: pd.DataFrame
+    importances: pd.DataFrame
+    subsets: pd.DataFrame | None
+    estimators: Mapping[str, Any]
+    best: str
+    explained: str | None
+    grouping: str | None
+    notes: tuple[str, ...]
+    samples: Samples
+    settings: FeatureSettings
+
+    def model(self, name: str | None = None) -> Model:
+        """Return a model, by default the best, in the form that is saved and applied."""
+        name = name or self.best
+        if name not in self.estimators:
+            raise InputError(f"{name!r} was not trained. Choose from {', '.join(self.estimators)}.")
+        estimator, samples = self.estimators[name], self.samples
+        features = _features_of(estimator, samples)
+        training = samples.inputs[~samples.test]
+        ranges = {
+            feature: (float(values.min()), float(values.max()))
+            for feature, values in zip(samples.features, training.T, strict=True)
+            # A network on whole decays is blind to brightness, and is checked by their shape.
+            if feature in (features or ("counts_skew", "counts_tix", "fit_rate", "lifetime_ns"))
+        }
+        scores = self.scores.set_index("model").loc[name].drop("fit_seconds").dropna()
+        return Model(
+            name=name,
+            target=self.target,
+            features=features,
+            ranges=ranges,
+            settings=self.settings,
+            coverage=getattr(estimator, "coverage", None),
+            scores={str(key): float(value) for key, value in scores.items()},
+            graph=export(estimator),
+        )
+
+
+def regress(
+    table: pd.DataFrame,
+    target: str,
+    *,
+    features: str | Sequence[str] | None = None,
+    models: str | Sequence[Any] | Mapping[str, Any] = "auto",
+    split: str | None = None,
+    groups: str | Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    each: str | None = None,
+    decays: ArrayLike | None = None,
+    repeats: int | None = None,
+    seed: int = 1,
+    threads: int | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Regression:
+    """Train and validate models that predict a column from decay features.
+
+    Nothing is fitted, scaled or chosen on the test rows.
+
+    Parameters
+    ----------
+    table
+        A row for each decay, with its features and labels.
+    target
+        A column, or a product such as ``"concentration*exposure"``.
+    features
+        The predictors. By default the table's decay features, and no other column.
+    models
+        Names for `make_model`, or scikit-learn estimators.
+    split
+        A column that says ``train`` or ``test``. By default one named ``split``, or else a random
+        fifth of the rows is the test (of the groups, where there are groups).
+    groups
+        Columns whose equal values mark rows that are not independent, such as a culture.
+    where
+        Use only the rows with these values, as ``{"concentration": 700}``.
+    each
+        Also score the models within each value of this column.
+    decays
+        Shape (rows, bins), for a model that reads whole decays.
+    repeats
+        Repeats of the five folds. By default 10, fewer past 500 rows, and 1 for networks.
+    threads
+        The most processes that share the folds of a slow model.
+    progress
+        Called with each model's name as its turn comes.
+
+    Examples
+    --------
+    >>> rate = np.linspace(0.5, 2.0, 40)
+    >>> table = pd.DataFrame({"fit_rate": rate, "dose": 100 * rate})
+    >>> regress(table, "dose", models="linear").scores[["model", "test_r2"]].round(3)
+        model  test_r2
+    0  linear      1.0
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise InputError("The table must be a DataFrame. Read a file with ff.read_table.")
+    if repeats is not None and repeats < 1:
+        raise InputError(f"repeats must be 1 or more, not {repeats}.")
+    if not 0 <= seed < 2**32:
+        raise InputError(f"The seed must lie between 0 and 2**32 - 1, not {seed}.")
+    estimators = _estimators(models, seed)
+    curves = _checked_decays(decays, len(table), estimators)
+    workers = select_device(None, device="cpu", threads=threads).threads
+    wanted = columns.rows_where(table, where or {})
+
+    def select(rows: Any) -> Samples:
+        return select_samples(
+            table[rows],
+            target,
+            features=_names(features),
+            split=split,
+            groups=_names(groups),
+            decays=None if curves is None else curves[rows],
+            seed=seed,
+        )
+
+    def score(samples: Samples, label: str = "") -> list[_Trial]:
+        trials = []
+        for name, estimator in estimators.items():
+            if progress:
+                progress(name + label)
+            # On matrices this small, BLAS threads only get in each other's way.
+            with threadpool_limits(1):
+                trials.append(_try(name, estimator, samples, repeats, seed, workers))
+        return trials
+
+    samples = select(wanted)
+    settings = FeatureSettings.of_table(samples.table)
+    levels = None if each is None else columns.labels(table, each)
+    result = _summarise(target, samples, settings, score(samples), seed)
+    if each is None or levels is None:
+        return result
+    rows, notes = [], list(result.notes)
+    for level in dict.fromkeys(levels[wanted & (levels != "")]):
+        chosen = wanted & (levels == level)
+        try:
+            trials = score(select(chosen), f", {each} = {level}")
+        except InputError as error:
+            notes.append(f"No scores for {each} = {level}. {error}")
+            continue
+        value = columns.column(table, each)[chosen].iloc[0]
+        rows += [{each: value, "rows": int(chosen.sum()), **trial.scores} for trial in trials]
+    return replace(result, subsets=pd.DataFrame(rows) if rows else None, notes=tuple(notes))
+
+
+def _names(given: str | Sequence[str] | None) -> list[str] | None:
+    names = given.split(",") if isinstance(given, str) else given or ()
+    return [name.strip() for name in names if name.strip()] or None
+
+
+def _estimators(models: Any, seed: int) -> dict[str, Any]:
+    if isinstance(models, str):
+        models = _names(models) or ()
+    elif hasattr(models, "fit"):
+        models = [models]
+    if not isinstance(models, Mapping):
+        models = {_name_of(model): model for model in models}
+    if not models:
+        raise InputError("Name at least one model.")
+    return {
+        name: make_model(model, seed) if isinstance(model, str) else model
+        for name, model in models.items()
+    }
+
+
+def _name_of(model: Any) -> str:
+    return model if isinstance(model, str) else getattr(model, "name", type(model).__name__)
+
+
+def _reads_decays(estimator: Any) -> bool:
+    return getattr(estimator, "reads_decays", False)
+
+
+def _checked_decays(
+    decays: ArrayLike | None, rows: int, estimators: Mapping[str, Any]
+) -> Floats | None:
+    readers = [name for name, estimator in estimators.items() if _reads_decays(estimator)]
+    if not readers:
+        return None
+    curves = np.asarray([] if decays is None else decays, np.float64)
+    if curves.ndim != 2 or len(curves) != rows:
+        raise InputError(f"{readers[0]} reads whole decays. Give one for each of the {rows} rows.")
+    return curves
+
+
+def _features_of(estimator: Any, samples: Samples) -> tuple[str, ...]:
+    if _reads_decays(estimator):
+        return ()
+    # A network forms its own products, so the paper gives it the plain features only.
+    plain = tuple(name for name in samples.features if "*" not in name)
+    return plain if plain and getattr(estimator, "is_network", False) else samples.features
+
+
+def _inputs_of(estimator: Any, samples: Samples) -> Floats:
+    if samples.decays is not None and _reads_decays(estimator):
+        return samples.decays
+    return samples.inputs[:, list(map(samples.features.index, _features_of(estimator, samples)))]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    name: str
+    fitted: Any
+    test: HeldOut
+    scores: dict[str, Any]
+
+
+def _try(
+    name: str, estimator: Any, samples: Samples, repeats: int | None, seed: int, workers: int
+) -> _Trial:
+    train, test = ~samples.test, samples.test
+    inputs = _inputs_of(estimator, samples)
+    groups = None if samples.groups is None else samples.groups[train]
+    training = (estimator, inputs[train], samples.target[train], groups)
+    if repeats is None:
+        usual = int(np.clip(_REPEATED_ROWS // train.sum(), 1, 10))
+        repeats = 1 if getattr(estimator, "is_network", False) else usual
+    stratified = validation.stratified_folds(samples.target[train], repeats, seed)
+    grouped = validation.group_folds(_held_out_groups(samples))
+
+    start = time.perf_counter()
+    fitted = validation.fit(*training)
+    seconds = time.perf_counter() - start
+    tested = HeldOut.of(fitted, inputs[test], samples.target[test])
+    parts = validation.cross_validate(*training, stratified + grouped, workers)
+    found = {
+        "test": validation.scores([tested]),
+        "cv": validation.fold_scores(parts[: len(stratified)]),
+        "group": validation.scores(parts[len(stratified) :]) if grouped else {},
+    }
+    flat = {f"{rows}_{key}": value for rows in found for key, value in found[rows].items()}
+    row = dict.fromkeys(_FIRST_COLUMNS) | {"model": name, **flat, "fit_seconds": seconds}
+    return _Trial(name, fitted, tested, row)
+
+
+def _held_out_groups(samples: Samples) -> validation.Rows:
+    """Return the training rows' groups: the known ones, or else shared target values."""
+    train = ~samples.test
+    if samples.groups is not None:
+        return samples.groups[train]
+    values, codes = np.unique(samples.target[train], return_inverse=True)
+    return codes if 2 < len(values) < len(codes) else np.zeros_like(codes)
+
+
+def _summarise(
+    target: str, samples: Samples, settings: FeatureSettings, trials: list[_Trial], seed: int
+) -> Regression:
+    train, test = ~samples.test, samples.test
+    by_group = "group_r2" in trials[0].scores
+    criterion = "group_r2" if by_group and samples.groups is not None else "cv_r2"
+    ranked = sorted(trials, key=lambda trial: -trial.scores[criterion])
+    estimators = {trial.name: trial.fitted for trial in trials}
+
+    gini = gini_importances(
+        list(estimators.values()), samples.inputs[train], samples.target[train], seed
+    )
+    importances = pd.DataFrame({"feature": samples.features, "gini": gini})
+    explained = next((trial for trial in ranked if not _reads_decays(trial.fitted)), None)
+    if explained:
+        inputs = _inputs_of(explained.fitted, samples)[test]
+        rise, deviation = permutation_importances(
+            explained.fitted, inputs, samples.target[test], seed
+        )
+        shuffled = {"permutation": rise, "permutation_std": deviation}
+        index = list(_features_of(explained.fitted, samples))
+        importances = importances.join(pd.DataFrame(shuffled, index=index), on="feature")
+
+    known = [name for name in samples.table.columns if columns.fold(name) in columns.IDENTIFIERS]
+    tested = samples.table.loc[test, known]
+    predictions = pd.concat(
+        tested.assign(
+            model=trial.name, **{k: v for k, v in vars(trial.test).items() if v is not None}
+        )
+        for trial in trials
+    )
+    notes = list(samples.notes)
+    if ranked[0].scores[criterion] <= 0:
+        notes.append(f"No model predicts {target} better than its mean does.")
+    return Regression(
+        target=target,
+        scores=pd.DataFrame([trial.scores for trial in trials]),
+        predictions=predictions,
+        importances=importances.sort_values("gini", ascending=False, ignore_index=True),
+        subsets=None,
+        estimators=estimators,
+        best=ranked[0].name,
+        explained=explained.name if explained else None,
+        grouping=(samples.grouping or f"value of {target}") if by_group else None,
+        notes=tuple(notes),
+        samples=samples,
+        settings=settings,
+    )
