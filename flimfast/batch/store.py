@@ -1,0 +1,135 @@
+"""Writing the outcome of one input as the files of its folder."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import threading
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flimfast import __version__
+from flimfast.batch.folder import write_durably
+from flimfast.batch.job import Channel, Job, Outcome
+from flimfast.io import results
+from flimfast.io.results import plain, qualified
+from flimfast.io.tables import csv_text
+from flimfast.report import pictures, stored
+
+FIGURE = "figure.pdf"
+Contents = Iterator[tuple[str, bytes | memoryview]]
+Scale = tuple[float, float] | None
+
+_MATPLOTLIB = threading.Lock()  # it is not safe in threads
+
+
+def render(
+    job: Job, path: Path, outcome: Outcome, identity: str, figures: bool, scale: Scale
+) -> Contents:
+    """Yield the name and the contents of each file of a result, but its record."""
+    channels = outcome.channels
+    if maps := _of_all(channels, "maps"):
+        # An identifier that follows from the input makes the file the same in every run.
+        fixed = uuid.uuid5(uuid.NAMESPACE_OID, identity).urn
+        yield results.MAPS, results.maps_tiff(maps, outcome.axes, _pixel_size(outcome), fixed)
+    if arrays := _of_all(channels, "arrays"):
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        yield results.ARRAYS, buffer.getbuffer()
+    tables = _tables(channels)
+    for name, (columns, rows) in tables.items():
+        yield f"{name}.csv", csv_text(rows, columns).encode(errors="replace")
+    groups = {channel.number: channel.panels for channel in channels}
+    yield stored.NAME, stored.script(groups, tables)
+    yield from pictures.png_files(groups, scale)
+    if figures:
+        yield from _figures(job, path, outcome, scale)
+
+
+def describe(job: Job, outcome: Outcome) -> dict[str, Any]:
+    """Return the parts of ``result.json`` that follow from the job and its outcome."""
+    maps = _of_all(outcome.channels, "maps")
+    return {
+        "format": results.FORMAT,
+        "format_version": results.FORMAT_VERSION,
+        "flimfast_version": __version__,
+        "command": job.command,
+        "settings": job.settings,
+        "found": outcome.found,
+        "notes": outcome.notes,
+        "axes": outcome.axes,
+        "shape": np.shape(next(iter(maps.values()))) if maps else [],
+        "pixel_size_um": _pixel_size(outcome),
+        "channels": [
+            {
+                "number": channel.number,
+                "found": channel.found,
+                "summary": channel.summary,
+                "notes": channel.notes,
+                "maps": list(channel.maps),
+                "arrays": list(channel.arrays),
+                "scales": stored.scales(channel.panels),
+            }
+            for channel in outcome.channels
+        ],
+        "tables": list(dict.fromkeys(name for c in outcome.channels for name in c.tables)),
+    }
+
+
+def write(folder: Path, contents: Contents, outcome: Outcome, record: Mapping[str, Any]) -> None:
+    """Write a result into a new folder, its record last."""
+    folder.mkdir()
+    files = {}
+    for name, data in contents:
+        write_durably(folder / name, data)
+        files[name] = results.file_entry(data)
+    for name, writer in outcome.files.items():
+        writer(folder / name)
+        data = (folder / name).read_bytes()
+        write_durably(folder / name, data)
+        files[name] = results.file_entry(data)
+    text = json.dumps(plain({**record, "files": files}), indent=1, allow_nan=False)
+    write_durably(folder / results.RECORD, text.encode())
+
+
+def _of_all(channels: Sequence[Channel], kind: str) -> dict[str, Any]:
+    return {
+        qualified(name, channel.number, len(channels)): value
+        for channel in channels
+        for name, value in getattr(channel, kind).items()
+    }
+
+
+def _pixel_size(outcome: Outcome) -> list[float] | None:
+    if outcome.pixel_size is None:
+        return None
+    size = np.broadcast_to(np.asarray(outcome.pixel_size, float), 2).tolist()
+    return size if all(math.isfinite(side) and 1e-5 < side < 1e9 for side in size) else None
+
+
+def _tables(channels: Sequence[Channel]) -> dict[str, stored.Table]:
+    """Join the channels' tables of each name."""
+    tables: dict[str, stored.Table] = {}
+    for channel in channels:
+        for name, table in channel.tables.items():
+            columns, rows = tables.setdefault(name, (["channel"], []))
+            own = {str(key): values for key, values in table.items()}
+            columns += [key for key in own if key not in columns]
+            for values in zip(*own.values(), strict=True):
+                rows.append({"channel": channel.number, **dict(zip(own, values, strict=True))})
+    return tables
+
+
+def _figures(job: Job, path: Path, outcome: Outcome, scale: Scale) -> Contents:
+    from flimfast.report.figures import panels_figure, pdf
+
+    groups = {channel.number: channel.panels for channel in outcome.channels}
+    with _MATPLOTLIB:
+        drawn = {FIGURE: pdf(panels_figure(stored.titled(groups), scale, _pixel_size(outcome)))}
+        drawn |= {f"{name}.pdf": pdf(made) for name, made in job.figures(path, outcome).items()}
+    yield from drawn.items()

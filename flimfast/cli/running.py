@@ -1,0 +1,144 @@
+"""Running a batch from the command line: its progress, its closing words and its exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from flimfast.batch.job import Job
+from flimfast.batch.runner import Event, Run, run
+from flimfast.cli.console import printable, say, table, warn
+from flimfast.report.text import counted, heading
+
+_SHOWN_ROWS, _SHOWN_VALUES, _SHOWN_REMARKS = 12, 4, 8
+
+
+class Lines:
+    """Progress as plain lines, for a log."""
+
+    def __init__(self) -> None:
+        self._count, self._ended, self._done, self._began = 0, 0, 0, 0.0
+
+    def __call__(self, event: Event) -> None:
+        if event.kind in ("start", "survey"):
+            self._count, self._ended, self._done = event.count, 0, 0
+            self._began = time.monotonic()
+            self.begin(event)
+        elif event.path is None:
+            self.end()
+            warn(event.text)
+        else:
+            self._ended += 1
+            self._done += event.kind != "skipped"
+            self.advance(event)
+
+    def pace(self) -> str:
+        """Return the rate and the time left. Skipped files would flatter both."""
+        if not self._done:
+            return ""
+        rate = self._done / max(time.monotonic() - self._began, 1e-3)
+        minutes, seconds = divmod(round((self._count - self._ended) / rate), 60)
+        speed = f"{rate:.1f} files/s" if rate >= 1 else f"{1 / rate:.1f} s/file"
+        return f"{speed}, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+
+    def begin(self, event: Event) -> None:
+        """Start a pass over the inputs."""
+        if event.kind == "survey":
+            warn(f"Finding what the {counted(event.count, 'input')} share.")
+
+    def advance(self, event: Event) -> None:
+        """Show that an input has ended."""
+        place = f"[{self._ended}/{self._count}]"
+        if event.kind == "failed":
+            warn(f"{place} failed {event.path}: {event.text}")
+        elif event.kind == "done":
+            warn(f"{place} done {event.path} ({self.pace()})")
+
+    def end(self) -> None:
+        """Give the terminal back."""
+
+
+class Bar(Lines):
+    """Progress as a bar, for a terminal."""
+
+    _bar: Any = None
+
+    def begin(self, event: Event) -> None:
+        """Start a pass over the inputs."""
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+        self.end()
+        columns = "{task.description}", BarColumn(), MofNCompleteColumn(), "{task.fields[pace]}"
+        self._bar = Progress(*columns, console=Console(stderr=True), transient=True)
+        name = "Finding what inputs share" if event.kind == "survey" else "Analysing"
+        self._task = self._bar.add_task(name, total=event.count, pace="")
+        self._bar.start()
+
+    def advance(self, event: Event) -> None:
+        """Show that an input has ended."""
+        if event.kind == "failed":
+            line = printable(f"Failed {event.path}: {event.text}", sys.stderr)
+            self._bar.console.out(line, style="red", highlight=False)
+        self._bar.update(self._task, advance=1, pace=self.pace())
+
+    def end(self) -> None:
+        """Give the terminal back."""
+        if self._bar is not None:
+            self._bar.stop()
+
+
+def run_and_tell(job: Job, inputs: Sequence[Path], output: Path, **options: Any) -> None:
+    """Run a job, show its progress and results, and set the exit status."""
+    progress = Bar() if sys.stderr.isatty() else Lines()
+    try:
+        result = run(job, inputs, output, progress=progress, **options)
+    except KeyboardInterrupt:
+        progress.end()
+        warn("Stopped. Finished results are kept: run the same command again to go on.")
+        # An ordinary exit would wait for the kernel that is running, whose result is not wanted.
+        os._exit(130)
+    finally:
+        progress.end()
+    _tell(result)
+    if result.failed:
+        raise typer.Exit(1)
+
+
+def _tell(result: Run) -> None:
+    rows = result.rows
+    if 0 < len(rows) <= _SHOWN_ROWS:
+        values = list(rows[0])[3:-5][:_SHOWN_VALUES]
+        shown = ["file", "channel", *values]
+        table([heading(name) for name in shown], ([row.get(k) for k in shown] for row in rows))
+    for kind, word in (("flags", "Check"), ("notes", "Note")):
+        remarks = [(text, row["file"]) for row in rows for text in row[kind].splitlines()]
+        files = dict(remarks)
+        common = Counter(text for text, _ in remarks).most_common()
+        for text, count in common[:_SHOWN_REMARKS]:
+            say(f"{word} ({files[text] if count == 1 else counted(count, 'result')}): {text}")
+        if len(common) > _SHOWN_REMARKS:
+            say(f"The report has {len(common) - _SHOWN_REMARKS} more {kind}.")
+    for remark in result.remarks:
+        say(f"Note: {remark}")
+    counts = {
+        "done": result.done,
+        "skipped as already done": result.skipped,
+        "failed": result.failed,
+    }
+    parts = [f"{len(paths):,} {what}" for what, paths in counts.items() if paths]
+    say(f"{', '.join(parts) or 'No file came'}.")
+    for usual, path in (("summary.csv", result.summary), ("index.html", result.report)):
+        if path is not None and path.name != usual:
+            say(f"{usual} was made or edited by someone else, so the new one is {path.name}.")
+    for path in result.files:
+        say(f"Wrote {path}")
+    if result.report:
+        say(f"Report: {result.report}")
