@@ -157,6 +157,11 @@ class Phasor:
         along = (end - start) / abs(end - start) ** 2
         return (one.g - start.real) * along.real + (one.s - start.imag) * along.imag
 
+    def _repr_html_(self) -> str:
+        from flimfast.report.notebook import to_html
+
+        return to_html(self)
+
     def _point(self, component: float | Sequence[float]) -> complex:
         values = np.asarray(component, dtype=np.float64)
         if values.shape == (2,) and np.isfinite(values).all():
@@ -192,6 +197,28 @@ def lifetime_phasor(lifetime: ArrayLike, frequency: ArrayLike) -> NDArray[np.com
     """
     product = np.asarray(lifetime, np.float64) * np.asarray(frequency, np.float64)
     return np.asarray(1 / (1 - 2e-3j * np.pi * product), np.complex128)
+
+
+def on_host(phasor: Phasor) -> Phasor:
+    """Return a phasor whose arrays are NumPy's."""
+    if not isinstance(phasor, Phasor):
+        raise InputError(
+            f"Expected a Phasor, from ff.phasor or ff.read_phasor, not {type(phasor).__name__}."
+        )
+    if isinstance(phasor.g, np.ndarray) and isinstance(phasor.intensity, np.ndarray):
+        return phasor
+    from flimfast.backend.devices import to_host
+
+    intensity, g, s = map(to_host, (phasor.intensity, phasor.g, phasor.s))
+    return replace(phasor, intensity=intensity, g=g, s=s)
+
+
+def checked_mask(mask: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Return a mask or label image as booleans of an image's shape."""
+    keep = np.asarray(mask) > 0
+    if keep.shape != shape[len(shape) - keep.ndim :]:
+        raise InputError(f"The mask has shape {keep.shape}, but the image has shape {shape}.")
+    return np.broadcast_to(keep, shape)
 
 
 def checked_frequency(frequency: object) -> float:

@@ -1,0 +1,127 @@
+"""Binned Gaussian kernel density estimates, their derivative, and the rules that read them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.backend.jit import kernel, summing_kernel
+
+Curve = NDArray[np.float64]
+REACH = 5  # Bandwidths at which a Gaussian is cut: 4e-6 of its peak.
+# Sharing a value between two grid points adds this variance, in squared grid steps.
+_BINNING = 1 / 6
+
+
+@kernel
+def bin_linearly(values: NDArray[Any], start: float, spacing: float, points: int) -> Curve:
+    """Share each value between its two grid points. NaN and values off the grid are left out."""
+    # Four copies, so that a run of equal values does not wait on one cell.
+    sums = np.zeros((points + 1, 4, 2))
+    scale = 1 / spacing
+    for i in range(len(values)):
+        position = (values[i] - start) * scale
+        position = position if position >= 0 else points
+        position = position if position < points else points
+        cell = np.uint64(np.int64(position))
+        sums[cell, i & 3, 0] += 1.0
+        sums[cell, i & 3, 1] += position
+    weights = np.zeros(points + 1)
+    for k in range(points):
+        count = sums[k, 0, 0] + sums[k, 1, 0] + sums[k, 2, 0] + sums[k, 3, 0]
+        upper = sums[k, 0, 1] + sums[k, 1, 1] + sums[k, 2, 1] + sums[k, 3, 1] - count * k
+        upper = min(max(upper, 0.0), count)
+        weights[k] += count - upper
+        weights[k + 1] += upper
+    return weights[:points]
+
+
+@summing_kernel
+def smooth(weights: Curve, width: float) -> Curve:
+    """Convolve with a Gaussian of `width` grid steps."""
+    reach = math.ceil(REACH * width)
+    taps = np.exp(-0.5 * np.arange(-reach, reach + 1) ** 2 / (width * width - _BINNING))
+    taps /= taps.sum()
+    padded = np.zeros(len(weights) + 2 * reach)
+    padded[reach : reach + len(weights)] = weights
+    out = np.empty(len(weights))
+    for i in range(len(weights)):
+        near = padded[i:]
+        total = 0.0
+        for j in range(len(taps)):
+            total += taps[j] * near[j]
+        out[i] = total
+    return out
+
+
+@kernel
+def smooth_adaptively(weights: Curve, widths: Curve) -> Curve:
+    """Spread each weight by a Gaussian of its own width, in grid steps."""
+    out = np.zeros(len(weights))
+    for i in range(len(weights)):
+        if weights[i] <= 0:
+            continue
+        variance = widths[i] * widths[i] - _BINNING
+        height = weights[i] / math.sqrt(2 * math.pi * variance)
+        out[i] += height
+        # exp(-j**2 / 2v) by its ratio from one j to the next.
+        ratio = math.exp(-0.5 / variance)
+        change = ratio * ratio
+        for j in range(1, math.ceil(REACH * widths[i]) + 1):
+            height *= ratio
+            ratio *= change
+            if i + j < len(out):
+                out[i + j] += height
+            if i >= j:
+                out[i - j] += height
+    return out
+
+
+@kernel
+def central_differences(curve: Curve, spacing: float) -> Curve:
+    """Return ``(f[i + 1] - f[i - 1]) / (2 * spacing)``, one-sided at the two ends."""
+    out = np.empty(len(curve))
+    for i in range(1, len(curve) - 1):
+        out[i] = (curve[i + 1] - curve[i - 1]) / (2 * spacing)
+    out[0] = (curve[1] - curve[0]) / spacing
+    out[-1] = (curve[-1] - curve[-2]) / spacing
+    return out
+
+
+@kernel
+def first_minimum(derivative: Curve, peak: int, noise: float) -> int:
+    """Return the first minimum after `peak` that is more than a ripple of sampling `noise`."""
+    lowest = peak
+    for i in range(peak + 1, len(derivative)):
+        if derivative[i] < derivative[lowest]:
+            lowest = i
+        elif derivative[i] - derivative[lowest] > max(noise, -0.3 * derivative[lowest]):
+            break
+    return lowest
+
+
+@kernel
+def first_foot(density: Curve, fall: float, ahead: int, least: float) -> int:
+    """Return where the first mode has fallen by the factor `fall`, and stops falling.
+
+    It has stopped if it loses no more than a quarter in the next `ahead` points, or before it
+    rises into another mode. A mode holds at least the share `least` of the density.
+    """
+    needed = least * density.sum()
+    peak, mass = 0.0, 0.0
+    for i in range(len(density)):
+        here = density[i]
+        peak, mass = max(peak, here), mass + here
+        if mass < needed or here * fall > peak:
+            continue
+        for j in range(i + 1, min(i + ahead, len(density))):
+            if density[j] > 2 * here:
+                return i + int(np.argmin(density[i:j]))
+            if density[j] < 0.75 * here:
+                break
+        else:
+            return i
+    return len(density) - 1
