@@ -9,8 +9,10 @@
 #ifdef FF_CUDA
 #define FF_TARGET cuda
 #define FF_INLINE __device__ __forceinline__
+#define FF_LAMBDA
 #else
 #define FF_INLINE inline __attribute__((always_inline))
+#define FF_LAMBDA __attribute__((always_inline))
 #endif
 
 #if defined(__CUDACC__) || defined(__clang__)

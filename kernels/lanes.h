@@ -29,7 +29,9 @@ template <class V>
 struct Lane {
   using Scalar = V;
   using Mask = bool;
+  using Int = int;
   static constexpr int kCount = 1;
+  static FF_INLINE float to_float(int x) { return float(x); }
 };
 template <class V>
 using ScalarOf = typename Lane<V>::Scalar;
@@ -50,6 +52,21 @@ FF_INLINE float vexpm1(float x) { return FF_LIBM(expm1f)(x); }
 FF_INLINE double vexpm1(double x) { return FF_LIBM(expm1)(x); }
 FF_INLINE float vlog(float x) { return FF_LIBM(logf)(x); }
 FF_INLINE double vlog(double x) { return FF_LIBM(log)(x); }
+
+FF_INLINE double log_ratio(double a, double b) { return vlog(a / b); }
+
+template <class To, class From>
+FF_INLINE To bit_cast(From from) {
+  To to;
+  FF_LIBM(memcpy)(&to, &from, sizeof to);
+  return to;
+}
+
+// a * b + c with this product, and not one inside c, fused. It keeps a recursion's chain short.
+template <class V>
+FF_INLINE V multiply_add(V a, V b, V c) {
+  return a * b + c;
+}
 
 // 1 / x to two units in the last place or better. A GPU's exact division is ten times slower.
 template <class V>
@@ -87,6 +104,17 @@ FF_INLINE V quiet_nan() {
 #else
   return splat<V>(__builtin_nanf(""));
 #endif
+}
+
+// ln(a / b) for positive floats, precise near 1 too. With a / b = 2^e m and m near 1,
+// ln m = 2 artanh((m - 1) / (m + 1)), so one division is enough.
+template <class V, class Int = typename Lane<V>::Int>
+FF_INLINE V log_ratio(V a, V b) {
+  const Int exponent = (bit_cast<Int>(a) - bit_cast<Int>(b) + 0x400000) & ~0x7fffff;
+  const V near = bit_cast<V>(bit_cast<Int>(b) + exponent);
+  const V z = (a - near) * reciprocal(a + near), z2 = z * z;
+  const V series = ((z2 * (2.0f / 7) + 2.0f / 5) * z2 + 2.0f / 3) * z2 + 2.0f;
+  return series * z + Lane<V>::to_float(exponent) * (0.693147181f / 0x800000);
 }
 
 // Calls `work` with `data` as a pointer to its real type.

@@ -19,7 +19,9 @@ template <>
 struct Lane<Floats> {
   using Scalar = float;
   using Mask = Ints;
+  using Int = Ints;
   static constexpr int kCount = kLanes;
+  static FF_INLINE Floats to_float(Ints x) { return __builtin_convertvector(x, Floats); }
 };
 
 FF_INLINE float lane(Floats value, int index) { return value[index]; }
@@ -45,6 +47,7 @@ FF_INLINE void store(float* target, Floats value) {
 // GCC builds these from many small steps when they are written without intrinsics.
 #if defined(__AVX512F__)
 FF_INLINE bool any(Ints mask) { return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask)); }
+FF_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 FF_INLINE Floats vsqrt(Floats x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
 FF_INLINE Floats vmin(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
 FF_INLINE Floats vmax(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
@@ -58,6 +61,7 @@ FF_INLINE Floats load(const u16* source) {
 }
 #elif defined(__AVX2__)
 FF_INLINE bool any(Ints mask) { return _mm256_movemask_ps(Floats(mask)); }
+FF_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 FF_INLINE Floats vsqrt(Floats x) { return _mm256_sqrt_ps(x); }
 FF_INLINE Floats vmin(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 FF_INLINE Floats vmax(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -116,15 +120,7 @@ FF_INLINE Floats vexp(Floats x) {
 
 FF_INLINE Floats vexpm1(Floats x) { return vabs(x) < 0.34f ? expm1_near_zero(x) : vexp(x) - 1.0f; }
 
-// For positive x: x = 2^e m with m in [sqrt(1/2), sqrt(2)), and ln m = 2 artanh((m - 1) / (m + 1)).
-FF_INLINE Floats vlog(Floats x) {
-  constexpr int kRootHalf = 0x3f3504f3;
-  const Ints offset = Ints(x) - kRootHalf;
-  const Floats mantissa = Floats((offset & 0x007fffff) + kRootHalf);
-  const Floats z = (mantissa - 1.0f) / (mantissa + 1.0f), z2 = z * z;
-  const Floats series = ((z2 * (2.0f / 7) + 2.0f / 5) * z2 + 2.0f / 3) * z2 + 2.0f;
-  return series * z + __builtin_convertvector(offset >> 23, Floats) * 0.693147181f;
-}
+FF_INLINE Floats vlog(Floats x) { return log_ratio(x, splat<Floats>(1)); }
 
 template <int... I>
 struct Indices {};

@@ -1,0 +1,91 @@
+#include "csrc/fit.h"
+
+#include <string>
+
+#include "csrc/python/binding.h"
+#include "csrc/response.h"
+
+namespace flimfast::python {
+namespace {
+
+using Doubles = py::array_t<double, py::array::c_style | py::array::forcecast>;
+
+// Row `group` of an optional contiguous array that has one row of `size` values or one per group.
+template <class T>
+const T* row(const py::dict& arrays, const char* name, Index size, Index group = 0) {
+  if (arrays[name].is_none()) return nullptr;
+  const auto array = arrays[name].cast<py::array>();
+  if (array.size() == size) group = 0;
+  if (array.itemsize() != sizeof(T) || array.size() < (group + 1) * size) {
+    throw py::value_error(std::string(name) + " has the wrong size.");
+  }
+  return static_cast<const T*>(address_of(array)) + group * size;
+}
+
+FitTables make_tables(int bins, double bin_width, double period, int components, int estimator,
+                      double min_photons, bool scatter, bool tail, bool precise, Index groups,
+                      const py::dict& arrays) {
+  FitSettings settings{bins, bin_width, period, components, estimator, min_photons, scatter, tail,
+                       precise};
+  settings.weights = row<double>(arrays, "weights", bins);
+  settings.blank = row<double>(arrays, "blank", bins);
+  settings.background_bounds = row<double>(arrays, "background_bounds", 2);
+  std::vector<FitGroupSettings> given;
+  for (Index group = 0; group < groups; ++group) {
+    given.push_back({row<double>(arrays, "irf", bins, group),
+                     *row<double>(arrays, "shift", 1, group), row<u8>(arrays, "fitted", bins, group),
+                     row<double>(arrays, "lifetimes", components, group),
+                     row<double>(arrays, "shares", components, group),
+                     row<double>(arrays, "lifetime_bounds", 2 * components, group)});
+  }
+  const py::gil_scoped_release released;
+  return FitTables(settings, given);
+}
+
+template <class T>
+py::array bytes_of(const std::vector<T>& values) {
+  return py::array_t<u8>(values.size() * sizeof(T), reinterpret_cast<const u8*>(values.data()));
+}
+
+const Binding fit([](py::module_& module) {
+#define FIELD(name) field(#name, &FitArgs::name)
+  // clang-format off
+  Struct<FitArgs>(module, "FitArgs")
+      .FIELD(groups).FIELD(table).FIELD(runs).FIELD(counts).FIELD(mask).FIELD(dtype)
+      .FIELD(pixels).FIELD(first_row).FIELD(first_pixel).FIELD(group_pixels)
+      .FIELD(binning).FIELD(height).FIELD(width).FIELD(workspace)
+      .FIELD(lifetimes).FIELD(lifetime_errors).FIELD(fractions).FIELD(mean_lifetime)
+      .FIELD(intensity_weighted_lifetime).FIELD(intensity).FIELD(background).FIELD(chi2)
+      .FIELD(scatter).FIELD(blank).FIELD(status)
+      .FIELD(deviance).FIELD(parameters).FIELD(gradient).FIELD(information).FIELD(curves)
+      .run("run_fit", run_fit);
+  // clang-format on
+
+  py::class_<FitTables>(module, "FitTables")
+      .def(py::init(&make_tables))
+      .def("args", [](const FitTables& self) { return Packed<FitArgs>{self.args(), {}}; })
+      .def("copies",
+           [](const FitTables& self) {
+             return py::make_tuple(
+                 bytes_of(self.groups), bytes_of(self.runs),
+                 self.args().precise ? bytes_of(self.table) : bytes_of(self.single_table));
+           })
+      .def("decays", [](const FitTables& self, const Doubles& lifetimes) {
+        const py::ssize_t bins = self.args().bins;
+        Doubles curves({lifetimes.size(), bins});
+        for (py::ssize_t i = 0; i < lifetimes.size(); ++i) {
+          self.decay(lifetimes.data()[i], curves.mutable_data() + i * bins);
+        }
+        return curves;
+      });
+
+  module.def("response_table", [](const Doubles& irf, double shift, double period) {
+    const Response response(irf.data(), irf.size(), shift, period, false);
+    Doubles table(irf.size());
+    for (int i = 0; i < irf.size(); ++i) table.mutable_data()[i] = response.between(i, i + 1);
+    return table;
+  });
+});
+
+}  // namespace
+}  // namespace flimfast::python

@@ -1,0 +1,74 @@
+#include "csrc/response.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+
+namespace flimfast {
+namespace {
+
+// Takes 1/6 bin^2 from the variance by diffusing backwards. No bin gives more than half of what it
+// has to each side, so the area is kept, nothing turns negative and a single spike stays as it is.
+void narrow(std::vector<double>& mass) {
+  double left = mass[0];
+  for (std::size_t i = 1; i < mass.size(); ++i) {
+    const double right = mass[i], flow = std::clamp((right - left) / 12, -right / 2, left / 2);
+    mass[i - 1] -= flow;
+    mass[i] += flow;
+    left = right;
+  }
+}
+
+}  // namespace
+
+Response::Response(const double* histogram, int bins, double shift, double period,
+                   bool for_recursion)
+    : mass_(histogram, histogram + bins),
+      before_(bins + 1),
+      edge_density_(bins + 1),
+      shift_(period > 0 ? std::remainder(shift, period) : shift),
+      period_(period) {
+  const double area = std::accumulate(mass_.begin(), mass_.end(), 0.0);
+  if (!(area > 0 && std::isfinite(area)) || *std::min_element(mass_.begin(), mass_.end()) < 0) {
+    throw std::invalid_argument("The IRF must be finite, not negative and not all zero.");
+  }
+  if (!std::isfinite(shift)) throw std::invalid_argument("The IRF's shift must be finite.");
+  for (double& value : mass_) value /= area;
+  if (for_recursion) narrow(mass_);
+  std::partial_sum(mass_.begin(), mass_.end(), before_.begin() + 1);
+
+  // Fourth-order estimates, limited so that the cubic through the running sum never falls.
+  const auto at = [&](int bin) { return bin >= 0 && bin < bins ? mass_[bin] : 0.0; };
+  for (int edge = 0; edge <= bins; ++edge) {
+    const double density = (7 * (at(edge - 1) + at(edge)) - at(edge - 2) - at(edge + 1)) / 12;
+    edge_density_[edge] = std::max(0.0, std::min(density, 3 * std::min(at(edge - 1), at(edge))));
+  }
+  // A response of one or two bins has no shape to interpolate, and a flat one keeps its centre.
+  if (std::count_if(mass_.begin(), mass_.end(), [](double m) { return m > 0; }) <= 2) {
+    edge_density_.clear();
+  }
+}
+
+double Response::cumulative(double time) const {
+  if (time <= 0) return 0;
+  if (time >= mass_.size()) return before_.back();
+  const auto bin = static_cast<std::size_t>(time);
+  const double x = time - bin, mass = mass_[bin];
+  if (edge_density_.empty()) return before_[bin] + x * mass;
+  const double left = edge_density_[bin] - mass, right = edge_density_[bin + 1] - mass;
+  return before_[bin] + x * (mass + (1 - x) * ((1 - x) * left - x * right));
+}
+
+double Response::between(double from, double to) const {
+  from -= shift_, to -= shift_;
+  if (period_ == 0) return std::max(0.0, cumulative(to) - cumulative(from));
+  double sum = 0;
+  for (double pulse = std::ceil(-to / period_) * period_; from + pulse < mass_.size();
+       pulse += period_) {
+    sum += cumulative(to + pulse) - cumulative(from + pulse);
+  }
+  return std::max(0.0, sum);
+}
+
+}  // namespace flimfast

@@ -1,0 +1,96 @@
+// The lifetime fit with a thread for each pixel. A warp reads its 32 decays with coalesced loads
+// and turns them through shared memory into its own workspace, so that the loads of every later
+// pass are coalesced too, for any number of bins.
+#include "fit.h"
+
+namespace flimfast::cuda {
+
+constexpr int kFitThreads = 128;
+
+// Calls visit(bin, count) over the decay in row `first + lane`, where `wanted`. Takes a whole warp.
+template <class V, class Visit>
+FF_INLINE void read_decays(const FitArgs& args, Index first, bool wanted, Visit&& visit) {
+  __shared__ V turned[kFitThreads / kWarp][kWarp][kWarp + 1];
+  auto& tile = turned[threadIdx.x / kWarp];
+  const int self = threadIdx.x % kWarp;
+  const unsigned rows = __ballot_sync(kWholeWarp, wanted);
+  for (int start = 0; start < args.bins && rows; start += kWarp) {
+    const int width = vmin(kWarp, args.bins - start);
+    with_dtype(args.dtype, args.counts, [&](const auto* counts) {
+      FF_UNROLL
+      for (int row = 0; row < kWarp; ++row) {
+        const bool inside = self < width && (rows >> row & 1);
+        tile[row][self] = inside ? V(counts[(first + row) * args.bins + start + self]) : V{};
+      }
+    });
+    __syncwarp();
+    for (int bin = 0; bin < width && wanted; ++bin) visit(start + bin, tile[self][bin]);
+    __syncwarp();
+  }
+}
+
+template <class V, class Visit>
+FF_INLINE RowSummary summarise(const FitArgs& args, Index first, bool wanted, Visit&& visit) {
+  V photons{}, least{}, most{};
+  read_decays<V>(args, first, wanted, [&](int bin, V count) {
+    photons += count;
+    least = vmin(count, least);
+    most = vmax(count, most);
+    visit(bin, count);
+  });
+  return {float(photons), float(least), float(most)};
+}
+
+template <class V, int N, int kLinear>
+__global__ void __launch_bounds__(kFitThreads) fit(const FitArgs args) {
+  const int self = threadIdx.x % kWarp;
+  const Index own_first = Index(blockIdx.x) * kFitThreads + threadIdx.x - self;
+  V* const counts = static_cast<V*>(args.workspace) + own_first * args.bins + self;
+  for (Index first = own_first; first < args.pixels; first += Index(gridDim.x) * kFitThreads) {
+    const Index pixel = first + self, first_row = args.first_row + first;
+    const bool inside = pixel < args.pixels;
+    const RowSummary own = summarise<V>(args, first_row, inside,
+                                        [&](int bin, V count) { counts[bin * kWarp] = count; });
+    int status = status_of(args, own);
+    if (inside && args.mask && !args.mask[pixel]) status = kFitMasked;
+
+    for (int down = -args.binning; down <= args.binning; ++down) {
+      for (int across = -args.binning; across <= args.binning; ++across) {
+        if (down == 0 && across == 0) continue;
+        const Index rows = first_row + Index(down) * args.width + across;
+        bool adds = inside && status == kFitOk && has_neighbour(args, pixel, down, across);
+        adds &= status_of(args, summarise<V>(args, rows, adds, [](int, V) {})) == kFitOk;
+        read_decays<V>(args, rows, adds, [&](int bin, V count) { counts[bin * kWarp] += count; });
+      }
+    }
+    if (!inside) continue;
+    put(args.intensity, pixel, own.photons);
+    if (status == kFitOk) {
+      const FitGroup& group = args.groups[(args.first_pixel + pixel) / args.group_pixels];
+      fit_tile<V, N, kLinear>(args, group, counts, &pixel, 1);
+    } else {
+      write_unfitted(args, pixel, status);
+    }
+  }
+}
+
+#ifndef __CUDACC_RTC__
+template __global__ void fit<float, 1, 0>(FitArgs);
+template __global__ void fit<float, 1, 2>(FitArgs);
+template __global__ void fit<float, 2, 0>(FitArgs);
+template __global__ void fit<float, 2, 2>(FitArgs);
+template __global__ void fit<float, 3, 0>(FitArgs);
+template __global__ void fit<float, 3, 2>(FitArgs);
+template __global__ void fit<float, 4, 0>(FitArgs);
+template __global__ void fit<float, 4, 2>(FitArgs);
+template __global__ void fit<double, 1, 0>(FitArgs);
+template __global__ void fit<double, 1, 2>(FitArgs);
+template __global__ void fit<double, 2, 0>(FitArgs);
+template __global__ void fit<double, 2, 2>(FitArgs);
+template __global__ void fit<double, 3, 0>(FitArgs);
+template __global__ void fit<double, 3, 2>(FitArgs);
+template __global__ void fit<double, 4, 0>(FitArgs);
+template __global__ void fit<double, 4, 2>(FitArgs);
+#endif
+
+}  // namespace flimfast::cuda
