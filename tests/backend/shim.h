@@ -211,6 +211,7 @@ T __ldg(const T* address) {
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 
 inline float __uint_as_float(unsigned bits) {
   float value;

@@ -1,0 +1,33 @@
+#include "kernels/pool.h"
+
+namespace flimfast::FF_TARGET {
+namespace {
+
+template <class Count>
+void pool_range(const PoolArgs& args, const Count* counts, Index begin, Index end,
+                void* workspace) {
+  using Partial = typename Pooling<Count>::Partial;
+  Partial* partials = static_cast<Partial*>(workspace);
+  const int bins = args.bins;
+  const Index cells = Index(args.regions) * bins;
+  for (; begin < end; begin += kMostPartialRows) {
+    for (Index cell = 0; cell < cells; ++cell) partials[cell] = 0;
+    for (Index row = begin; row < vmin(begin + kMostPartialRows, end); ++row) {
+      const Count* curve = counts + row * bins;
+      const int region = region_of(args, row);
+      if (region < 0 || (may_be_flawed<Count>(args) && any_flawed(curve, 0, 1, bins))) continue;
+      Partial* partial = partials + Index(region) * bins;
+      for (int bin = 0; bin < bins; ++bin) add_counts<1>(curve + bin, partial + bin);
+    }
+    for (Index cell = 0; cell < cells; ++cell) args.totals[cell] += double(partials[cell]);
+  }
+}
+
+}  // namespace
+
+void pool_rows(const PoolArgs& args, Index begin, Index end, void* workspace) {
+  with_dtype(args.dtype, args.counts,
+             [&](auto counts) { pool_range(args, counts, begin, end, workspace); });
+}
+
+}  // namespace flimfast::FF_TARGET

@@ -1,0 +1,39 @@
+"""What the linear kernels share: their output arrays, and the widest access that CUDA may make."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from flimfast.backend.arrays import Array, array_module, check_output, on_gpu
+
+CUDA_TYPES = {"B": "u8", "H": "u16", "I": "u32", "L": "u32", "f": "float", "d": "double"}
+
+
+def address(array: Array) -> int:
+    """Return where an array's first value lies."""
+    return int(array.data.ptr if on_gpu(array) else array.ctypes.data)
+
+
+def source_and_output(source: Array, shape: tuple[int, ...], out: Array) -> tuple[Array, Array]:
+    """Return the source and a float32 output, which are the same memory or do not overlap."""
+    xp = array_module(source)
+    if out is None:
+        return source, xp.empty(shape, np.float32)
+    check_output(out, shape, np.float32, source, "out")
+    if out is not source and xp.may_share_memory(source, out):
+        layout = source.dtype, source.shape, source.strides, address(source)
+        if layout != (out.dtype, out.shape, out.strides, address(out)):
+            source = source.copy()
+    return source, out
+
+
+def runs_are_aligned(run: int, row_length: int, *arrays: Array) -> bool:
+    """Say whether each row of these arrays can be moved in aligned runs of `run` values."""
+    return row_length % run == 0 and all(
+        address(array) % min(16, run * array.itemsize) == 0 for array in arrays
+    )
+
+
+def ceil_div(count: int, size: int) -> int:
+    """Return how many parts of `size` hold `count` items."""
+    return -(-count // size)

@@ -1,0 +1,102 @@
+// Circular convolution with one response, by a Fourier transform with a curve in each lane.
+//
+// Pairs of bins are complex points, z[j] = x[2 j] + i x[2 j + 1], so no curve is mixed with
+// another. The transform works in place and leaves its frequencies scrambled. The inverse retraces
+// its steps, so they are never sorted. In between, Z'[k] = A[k] Z[k] + B[k] conj(Z[-k]).
+#ifndef FLIMFAST_KERNELS_CONVOLVE_H_
+#define FLIMFAST_KERNELS_CONVOLVE_H_
+
+#include "convolve_args.h"
+#include "fourier.h"
+#include "runs.h"
+
+namespace flimfast::FF_TARGET {
+
+// A curve's points, and which of each pass's steps this thread takes.
+template <class V>
+struct Points {
+  Complex<V>* first;
+#ifdef FF_CUDA
+  int pitch, member, members;
+  FF_INLINE void finish_pass() const { __syncthreads(); }
+#else
+  static constexpr int pitch = 1, member = 0, members = 1;
+  FF_INLINE void finish_pass() const {}
+#endif
+  FF_INLINE Complex<V>& operator[](int point) const { return first[point * pitch]; }
+};
+
+template <int kRadix, bool kInverse, bool kTwiddled, class V>
+FF_INLINE void butterfly_steps(Points<V> z, FourierPass pass, const FourierStep* steps,
+                               const Complex<ScalarOf<V>>* twiddles) {
+  for (int i = pass.begin + z.member; i < pass.end; i += z.members) {
+    const FourierStep step = steps[i];
+    Complex<V> x[kRadix];
+    FF_UNROLL
+    for (int j = 0; j < kRadix; ++j) {
+      x[j] = z[step.point + j * pass.apart];
+      if (kInverse) x[j] = x[j].swapped();
+      if (kInverse && kTwiddled && j > 0) x[j] = x[j] * (twiddles + step.other)[j];
+    }
+    fourier(x);
+    FF_UNROLL
+    for (int j = 0; j < kRadix; ++j) {
+      if (!kInverse && kTwiddled && j > 0) x[j] = x[j] * (twiddles + step.other)[j];
+      z[step.point + j * pass.apart] = kInverse ? x[j].swapped() : x[j];
+    }
+  }
+}
+
+template <bool kInverse, bool kTwiddled, class V>
+FF_INLINE void fourier_pass(Points<V> z, FourierPass pass, const FourierStep* steps,
+                            const Complex<ScalarOf<V>>* twiddles) {
+  if (pass.radix == 8) butterfly_steps<8, kInverse, kTwiddled>(z, pass, steps, twiddles);
+  if (pass.radix == 4) butterfly_steps<4, kInverse, kTwiddled>(z, pass, steps, twiddles);
+  if (pass.radix == 2) butterfly_steps<2, kInverse, kTwiddled>(z, pass, steps, twiddles);
+  if (pass.radix == 3) butterfly_steps<3, kInverse, kTwiddled>(z, pass, steps, twiddles);
+  if (pass.radix == 5) butterfly_steps<5, kInverse, kTwiddled>(z, pass, steps, twiddles);
+  if (pass.radix == 16) butterfly_steps<16, kInverse, kTwiddled>(z, pass, steps, twiddles);
+  z.finish_pass();
+}
+
+template <bool kInverse, class V>
+FF_INLINE void fourier_transform(Points<V> z, const FourierPass* passes, int count,
+                                 const FourierStep* steps, const Complex<ScalarOf<V>>* twiddles) {
+  for (int i = 0; i < count; ++i) {
+    const FourierPass pass = passes[kInverse ? count - 1 - i : i];
+    if (pass.apart > 1) {
+      fourier_pass<kInverse, true>(z, pass, steps, twiddles);
+    } else {
+      fourier_pass<kInverse, false>(z, pass, steps, twiddles);
+    }
+  }
+}
+
+template <class V>
+FF_INLINE void convolve_points(const ConvolveArgs& args, Points<V> z) {
+  const auto* passes = reinterpret_cast<const FourierPass*>(args.passes);
+  const auto* steps = reinterpret_cast<const FourierStep*>(args.steps);
+  const auto* twiddles = reinterpret_cast<const Complex<float>*>(args.twiddles);
+  const auto* filter = reinterpret_cast<const Complex<float>*>(args.filter);
+  fourier_transform<false>(z, passes, args.forward_passes, steps, twiddles);
+
+  const FourierPass pass = passes[args.forward_passes];
+  for (int i = pass.begin + z.member; i < pass.end; i += z.members) {
+    const FourierStep step = steps[i];
+    const Complex<float>* factors = filter + 4 * (i - pass.begin);
+    const auto mix = [](Complex<V> own, Complex<V> other, Complex<float> a, Complex<float> b) {
+      return Complex<V>{own.re * a.re - own.im * a.im + other.re * b.re + other.im * b.im,
+                        own.re * a.im + own.im * a.re + other.re * b.im - other.im * b.re};
+    };
+    const Complex<V> positive = z[step.point], negative = z[step.other];
+    z[step.point] = mix(positive, negative, factors[0], factors[1]);
+    z[step.other] = mix(negative, positive, factors[2], factors[3]);
+  }
+  z.finish_pass();
+
+  fourier_transform<true>(z, passes, args.forward_passes, steps, twiddles);
+}
+
+}  // namespace flimfast::FF_TARGET
+
+#endif  // FLIMFAST_KERNELS_CONVOLVE_H_
