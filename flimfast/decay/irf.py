@@ -88,6 +88,14 @@ def reference_curve(
     return resample(curve, width, timing.bin_width, bins)
 
 
+def blank_curve(
+    blank: ArrayLike | Recording, timing: Timing, bins: int, channel: int | None = None
+) -> Curve:
+    """Return the summed decay of a blank or of autofluorescence on the data's bins."""
+    curve, width = _summed_curve(blank, "blank", timing, bins, channel)
+    return resample(curve.clip(0), width, timing.bin_width, bins)
+
+
 def resample(
     curve: ArrayLike, from_width: float, to_width: float, bins: int, period: float | None = None
 ) -> Curve:

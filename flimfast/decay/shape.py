@@ -32,9 +32,9 @@ def running_sum(curve: Curve, width: int) -> Curve:
     return total[width:] - total[:-width]
 
 
-def photon_size(curve: Curve) -> float:
+def photon_size(curve: Curve, *, whole_counts: bool = True) -> float:
     """What one photon adds to a bin: 1 for counts, else the measured variance over the mean."""
-    if len(curve) < 8 or (curve == np.rint(curve)).all():
+    if len(curve) < 8 or not curve.any() or (whole_counts and (curve == np.rint(curve)).all()):
         return 1.0
     level = np.abs(curve[:-2] + curve[1:-1] + curve[2:]) / 3
     lit = level > 0

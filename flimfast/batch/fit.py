@@ -1,0 +1,239 @@
+"""The job behind ``flimfast fit``."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from flimfast.batch.fit_outcome import describe_channel
+from flimfast.batch.job import Channel, Inputs, Job, Outcome
+from flimfast.decay.irf import IrfLike, Reference
+from flimfast.decay.recording import Recording
+from flimfast.errors import InputError
+from flimfast.fitting.fret import fret_options
+from flimfast.fitting.options import FitOptions
+from flimfast.fitting.plan import FitPlan
+from flimfast.fitting.regions import fit_labelled
+from flimfast.fitting.shared import Patches, SharedLifetimes, fit_shared, patches_for_each
+from flimfast.io import read_image, read_irf
+
+# A smaller difference from the other files' shifts, in ns, is ordinary drift.
+_NOTABLE_SHIFT = 0.015
+
+
+@dataclass
+class Shared:
+    """What all files share, by channel."""
+
+    shifts: dict[int, float] = field(default_factory=dict)
+    lifetimes: dict[int, SharedLifetimes | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitJob(Job):
+    """Fit each channel of each input. The fields are the options of ``flimfast fit``."""
+
+    command: ClassVar[str] = "fit"
+
+    irf: Path | None = None
+    reference: Path | None = None
+    reference_lifetime: float | None = None
+    shift: float | None = None
+    share_shift: bool = False
+    components: int | None = None
+    estimator: str = "poisson"
+    lifetimes: str | None = None
+    bounds: str | None = None
+    background: str | None = None
+    share_lifetimes: str | None = None
+    tail: bool = False
+    scatter: bool = False
+    blank: Path | None = None
+    donor_lifetime: float | None = None
+    pulses: float | None = None
+    fit_range: str | None = None
+    exclude: Sequence[str] | None = None
+    binning: int = 0
+    min_photons: float | None = None
+    mask: Path | None = None
+    mask_suffix: str | None = None
+    labels: Path | None = None
+    labels_suffix: str | None = None
+    curves: bool = False
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `FitPlan` that do not come from a file."""
+        plain = (
+            "estimator",
+            "shift",
+            "tail",
+            "scatter",
+            "pulses",
+            "binning",
+            "min_photons",
+            "curves",
+        )
+        options = {name: getattr(self, name) for name in plain}
+        options["shared"] = self.share_lifetimes is not None
+        options["exclude"] = [_numbers("exclude", band, ":") for band in self.exclude or ()]
+        if self.fit_range is not None:
+            options["fit_range"] = _numbers("fit-range", self.fit_range, ":")
+        if self.background is not None:
+            limits = _numbers("background", self.background, ":")
+            options["background"] = limits[0] if len(limits) == 1 else limits
+        if self.donor_lifetime is not None and self.components != 1:
+            options |= fret_options(self.donor_lifetime)
+        if self.bounds is not None:
+            spans = [_numbers("bounds", span, ":") for span in self.bounds.split(",")]
+            each = [None if span == [None] else span for span in spans]
+            options["bounds"] = each[0] if len(each) == 1 else each
+        if self.lifetimes is not None:
+            options["lifetimes"] = _numbers("lifetimes", self.lifetimes, ",")
+        implied = len(options.get("lifetimes") or str(self.bounds).split(","))
+        return options | {"components": implied if self.components is None else self.components}
+
+    @property
+    def shares(self) -> bool:
+        return self.share_shift or self.share_lifetimes == "files"
+
+    def check(self) -> None:
+        rivals = ("irf", "reference"), ("mask", "mask_suffix"), ("labels", "labels_suffix")
+        for first, second in rivals:
+            if getattr(self, first) and getattr(self, second):
+                raise InputError(f"Give --{first} or --{second.replace('_', '-')}, not both.")
+        if (self.reference is None) != (self.reference_lifetime is None):
+            raise InputError("--reference and --reference-lifetime go together. Give both.")
+        if self.reference_lifetime is not None:
+            Reference((), self.reference_lifetime)
+        if self.share_shift and self.shift is not None:
+            raise InputError("Give --shift or --share-shift, not both.")
+        if self.share_shift and not (self.irf or self.reference):
+            raise InputError("--share-shift needs --irf or --reference to be shifted.")
+        if self.share_lifetimes not in (None, "image", "files"):
+            raise InputError(
+                f"--share-lifetimes takes image or files, not {self.share_lifetimes!r}."
+            )
+        if self.donor_lifetime is not None:
+            fret_options(self.donor_lifetime)
+            if self.components not in (None, 1, 2) or self.lifetimes:
+                raise InputError("--donor-lifetime sets the lifetimes, with 1 or 2 components.")
+        FitOptions.checked(**self.options)
+        for path in self.files:
+            if not path.is_file():
+                raise InputError(f"{path} is not a file.")
+        for image in filter(None, (self.mask, self.labels)):
+            read_image(image)
+
+    def depends_on(self, path: Path) -> Iterable[Path]:
+        suffixes = self.mask_suffix, self.labels_suffix
+        return [path.parent / (path.stem + suffix) for suffix in suffixes if suffix]
+
+    def prepare(self, inputs: Inputs) -> Shared:
+        shared = Shared()
+        if self.share_shift:
+            found = _by_channel(inputs.map(partial(self._patches, shared=Shared(), most=1)))
+            for channel, parts in found.items():
+                lit = [p.model.calibration for p in parts if p.model.calibration.components]
+                if lit:
+                    shared.shifts[channel] = float(np.median([one.shift for one in lit]))
+        if self.share_lifetimes == "files":
+            most = patches_for_each(len(inputs.paths))
+            found = _by_channel(inputs.map(partial(self._patches, shared=shared, most=most)))
+            shared.lifetimes = {channel: fit_shared(parts) for channel, parts in found.items()}
+        return shared
+
+    def analyse(self, path: Path, data: Recording, shared: Shared | None) -> Outcome:
+        channels = [self._analyse(path, one, shared or Shared()) for one in data.split_channels()]
+        return Outcome(
+            channels,
+            axes="".join(axis for axis in data.dims if axis not in "CH"),
+            pixel_size=data.metadata.get("pixel_size"),
+            found={"bin_width_ns": data.timing.bin_width, "bins": data.counts.shape[-1]},
+            notes=data.metadata.get("notes", ()),
+        )
+
+    def review(self, rows: Sequence[Mapping[str, Any]]) -> Iterable[tuple[int, str]]:
+        shifts: dict[Any, dict[int, float]] = defaultdict(dict)
+        for index, row in enumerate(rows):
+            if row.get("shift_ns") is not None and row.get("pooled_components"):
+                shifts[row["channel"]][index] = row["shift_ns"]
+        for each in shifts.values():
+            values = np.array(list(each.values()))
+            usual = float(np.median(values))
+            spread = 1.4826 * float(np.median(abs(values - usual)))
+            for index, shift in each.items() if len(each) > 2 else ():
+                noise = rows[index].get("shift_error_ns") or 0.0
+                if abs(shift - usual) > max(5 * spread, 4 * noise, _NOTABLE_SHIFT):
+                    yield (
+                        index,
+                        f"Its shift of {1e3 * shift:.0f} ps stands out from the usual "
+                        f"{1e3 * usual:.0f} ps.",
+                    )
+
+    def _analyse(self, path: Path, recording: Recording, shared: Shared) -> Channel:
+        plan, counts = self._plan(recording, shared), recording.counts
+        mask = _image(path, self.mask, self.mask_suffix)
+        if self.share_lifetimes == "files":
+            lifetimes = shared.lifetimes.get(recording.channels[0])
+            plan.adopt(plan.patches(counts, mask).model, lifetimes)
+        else:
+            plan.calibrate(counts, mask)
+        labels = _image(path, self.labels, self.labels_suffix)
+        regions = None if labels is None else fit_labelled(plan, counts, labels, mask)
+        fitted = plan(counts, mask=mask)
+        return describe_channel(recording, plan, fitted, regions, self.donor_lifetime)
+
+    def _patches(
+        self, path: Path, data: Recording, shared: Shared, most: int
+    ) -> dict[int, Patches]:
+        mask = _image(path, self.mask, self.mask_suffix)
+        return {
+            one.channels[0]: self._plan(one, shared).patches(one.counts, mask, most)
+            for one in data.split_channels()
+        }
+
+    def _plan(self, recording: Recording, shared: Shared) -> FitPlan:
+        if self.binning and recording.dims[-3:-1] != ("Y", "X"):
+            raise InputError("--binning needs an image, and this file holds only curves.")
+        irf: IrfLike | None = recording.metadata.get("irf")
+        if self.irf is not None:
+            irf = read_irf(self.irf, recording)
+        elif self.reference is not None and self.reference_lifetime is not None:
+            irf = Reference(read_irf(self.reference, recording), self.reference_lifetime)
+        options = self.options | {"shift": shared.shifts.get(recording.channels[0], self.shift)}
+        if self.blank is not None:
+            options["blank"] = read_irf(self.blank, recording)
+
+        timing, bins = recording.timing, recording.counts.shape[-1]
+        return FitPlan(timing, bins, irf, device=self.device, threads=self.threads, **options)
+
+
+def _by_channel(files: Iterable[tuple[Path, dict[int, Patches]]]) -> dict[int, list[Patches]]:
+    grouped = defaultdict(list)
+    for _, channels in files:
+        for channel, patches in channels.items():
+            grouped[channel].append(patches)
+    return grouped
+
+
+def _image(path: Path, common: Path | None, suffix: str | None) -> Any:
+    source = path.parent / (path.stem + suffix) if suffix else common
+    return None if source is None else read_image(source)
+
+
+def _numbers(option: str, text: str, separator: str) -> list[float | None]:
+    """Parse text such as ``0.4,free`` or ``1.5:``, in which a missing number is None."""
+    parts = [part.strip() for part in str(text).split(separator)]
+    try:
+        return [None if part in ("", "free") else float(part) for part in parts]
+    except ValueError:
+        raise InputError(
+            f"--{option} takes numbers with '{separator}' between them, not {text!r}."
+        ) from None

@@ -1,0 +1,187 @@
+"""Fits of one pooled decay in which the instrument's own parameters are free as well.
+
+The kernel fits lifetimes, amplitudes and background for a given instrument. A Gauss-Newton
+search round it (variable projection) finds the shift, an estimated response and the period.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.backend.devices import Device
+from flimfast.backend.fit import FitKernel
+from flimfast.decay.shape import Curve
+from flimfast.decay.simulate import FWHM_PER_SIGMA, gaussian_irf
+from flimfast.decay.timing import Timing
+
+# An instrument is a vector of these. SHIFT is in bins, and WIDTH and TAIL are logarithms of bins:
+# the sigma and the exponential tail of an estimated response. CARRY stands for an unknown period:
+# it is the share of a long decay that lasts from the end of the window until the next pulse.
+SHIFT, WIDTH, TAIL, CARRY = range(4)
+NO_TAIL = -5.0
+_ROUNDS = 25
+
+
+class Trial(NamedTuple):
+    """The best decay for one instrument."""
+
+    instrument: Curve
+    deviance: float
+    lifetimes: Curve
+    photons: Curve
+    background: float
+    curve: Curve
+    shift_error: float = 0.0
+
+    @property
+    def shares(self) -> Curve:
+        """Each component's share of the photons."""
+        positive = self.photons.clip(1e-9 * abs(self.photons).max() + 1e-30)
+        return positive / float(positive.sum())
+
+
+@dataclass
+class PooledSearch:
+    """The search on one decay. ``irf`` is None where the response is to be estimated."""
+
+    photons: Curve
+    timing: Timing
+    fitted: NDArray[np.bool_]
+    irf: Curve | None
+    free: list[int]
+    terms: dict[str, Any]
+    """The kernel's options for scatter and a blank."""
+    device: Device = field(default_factory=lambda: Device(threads=1))
+
+    def __post_init__(self) -> None:
+        self.bins = len(self.photons)
+        self.window = (np.flatnonzero(self.fitted)[-1] + 1) * self.timing.bin_width
+        self.anchor = int(self.window / self.timing.bin_width) // 3
+        widest = math.log(max(self.anchor / 3, 1))
+        self.lowest = np.array([-np.inf, math.log(0.1), NO_TAIL, 0.0])
+        self.highest = np.array([np.inf, widest, widest, 1.0])
+        self._responses: dict[tuple[float, float], Curve] = {}
+
+    def response(self, instrument: Curve) -> Curve:
+        """The unshifted IRF. An estimated one is centred in the anchor bin."""
+        if self.irf is not None:
+            return self.irf
+        key = instrument[WIDTH], instrument[TAIL]
+        if key not in self._responses:
+            fwhm = math.exp(key[0]) * FWHM_PER_SIGMA
+            irf = gaussian_irf(Timing(1.0), self.bins, self.anchor + 0.5, fwhm)
+            if key[1] > NO_TAIL:
+                tail = math.exp(key[1])
+                lags = np.arange(min(int(16 * tail) + 2, self.bins))
+                irf = np.convolve(irf, (tail / (1 + tail)) ** lags)[: self.bins]
+            self._responses[key] = irf / irf.sum()
+        return self._responses[key]
+
+    def period(self, instrument: Curve) -> float | None:
+        """The period in ns, or None for no earlier pulses."""
+        if self.timing.period is not None or instrument[CARRY] < 1e-6:
+            return self.timing.period
+        return float(self.window * (1 - math.log(instrument[CARRY]) / 3))
+
+    def width(self, instrument: Curve) -> float:
+        """Roughly the response's sigma, in bins."""
+        return 0.4 / float(self.response(instrument).max())
+
+    def evaluate(self, instruments: Curve, lifetimes: Curve, shares: Curve) -> list[Trial]:
+        """Fit the decay once for each row of ``instruments``, from these starting values."""
+        count, components = len(instruments), lifetimes.shape[-1]
+        starts = [np.broadcast_to(a, (count, components)) for a in (lifetimes, shares)]
+        periods = [self.period(instrument) for instrument in instruments]
+        trials: dict[int, Trial] = {}
+        for period in dict.fromkeys(periods):
+            rows = [row for row in range(count) if periods[row] == period]
+            irf = self.irf
+            if irf is None:
+                irf = np.stack([self.response(instruments[row]) for row in rows])
+            kernel = FitKernel(
+                self.device,
+                irf,
+                self.timing.bin_width,
+                period,
+                shift=instruments[rows, SHIFT] * self.timing.bin_width,
+                components=components,
+                fitted=self.fitted,
+                lifetimes=starts[0][rows],
+                shares=starts[1][rows],
+                min_photons=0,
+                precise=True,
+                **self.terms,
+            )
+            maps = kernel(np.tile(self.photons, (len(rows), 1)), details=True, curves=True)
+            for group, row in enumerate(rows):
+                found, deviance = maps["parameters"][group], float(maps["deviance"][group])
+                usable = math.isfinite(deviance + found.sum())
+                trials[row] = Trial(
+                    instruments[row],
+                    deviance if usable else math.inf,
+                    np.exp(found[components : 2 * components]) if usable else starts[0][row],
+                    found[:components] if usable else starts[1][row],
+                    float(found[2 * components]),
+                    maps["curves"][group].astype(np.float64),
+                )
+        return [trials[row] for row in range(count)]
+
+    def refine(self, instrument: Curve, lifetimes: Curve, shares: Curve, enough: float) -> Trial:
+        """Move the free parameters until the deviance can fall by less than ``enough``."""
+        best, step = None, np.zeros(4)
+        for _ in range(_ROUNDS):
+            width = self.width(instrument)
+            reach = np.array([max(2 * width, 1.0), 0.7, 0.7, 0.5])[self.free]
+            probes = np.where(instrument + 0.01 > self.highest, -0.01, 0.01)[self.free]
+            instruments = np.tile(instrument, (len(self.free) + 1, 1))
+            instruments[np.arange(len(self.free)) + 1, self.free] += probes * reach
+            here, *beside = self.evaluate(instruments, lifetimes, shares)
+            if best is not None and not here.deviance < best.deviance:
+                step /= 3
+                if not (abs(step[self.free]) > 0.004 * reach).any():
+                    break
+                instrument = best.instrument + step
+                continue
+            gained = math.inf if best is None else best.deviance - here.deviance
+            best, lifetimes, shares = here, here.lifetimes, here.shares
+            if not beside or not all(math.isfinite(t.deviance) for t in (here, *beside)):
+                break
+            move, gain, errors = self._step(here, beside, probes)
+            if SHIFT in self.free:
+                best = best._replace(shift_error=float(errors[0] * reach[0]))
+            if gain < enough or gained < enough / 4:
+                break
+            step[self.free] = move * reach / max(abs(move).max(), 1)
+            instrument = (best.instrument + step).clip(self.lowest, self.highest)
+            step = instrument - best.instrument
+        assert best is not None
+        return best
+
+    def _step(self, here: Trial, beside: list[Trial], probes: Curve) -> tuple[Curve, float, Curve]:
+        """The Gauss-Newton step, the deviance that it should gain, and the standard errors."""
+        slopes = (np.array([trial.curve for trial in beside]) - here.curve) / probes[:, None]
+        variance = np.maximum(here.curve, 0.5)
+        weighted = slopes * (self.fitted / variance)
+        gradient = weighted @ (self.photons - here.curve)
+        information = weighted @ slopes.T + 0.01 * np.eye(len(beside))
+        value = here.instrument[self.free]
+        held = np.where(gradient > 0, self.highest[self.free], self.lowest[self.free]) == value
+        gradient[held] = 0
+        information[held, held] *= 1e12
+        covariance = np.linalg.inv(information)
+        move = covariance @ gradient
+        return move, float(move @ gradient), np.sqrt(covariance.diagonal().clip(0))
+
+    def split(self, trial: Trial) -> Trial:
+        """Return the best fit with one more component, for the same instrument."""
+        lifetimes, shares = trial.lifetimes, trial.shares
+        shorter = np.append(1.2 * lifetimes, lifetimes.min() / 3), np.append(0.8 * shares, 0.2)
+        longer = np.append(0.8 * lifetimes, lifetimes.max() * 2.5), np.append(0.85 * shares, 0.15)
+        starts = np.array([shorter, longer])
+        trials = self.evaluate(np.tile(trial.instrument, (2, 1)), starts[:, 0], starts[:, 1])
+        return min(trials, key=lambda trial: trial.deviance)
