@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from flimfast.decay.timing import Timing
+from flimfast.errors import InputError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Recording:
     """Decay histograms, with time as the last axis.
 
@@ -20,13 +22,20 @@ class Recording:
     counts
         Photon counts. There is no frame or channel axis of length one.
     dims
-        One letter for each axis: T frame, C channel, Z, Y, X, and H for the histogram's bins.
+        One letter for each axis, in this order: T frame, C channel, Z, N (the curves of a table,
+        or any other batch), Y, X, and H for the histogram's bins.
     timing
         Bin width and period in ns.
     channels
         The instrument's numbers of the channels along C, or of the only channel.
     metadata
         Further facts from the file.
+
+    Examples
+    --------
+    >>> recording = Recording(np.ones((2, 64)), ("C", "H"), Timing(0.125), channels=(1, 3))
+    >>> recording.select_channel(3)
+    Recording(H=64, bin_width=0.125, period=None, channels=(3,))
     """
 
     counts: NDArray[Any]
@@ -34,3 +43,41 @@ class Recording:
     timing: Timing
     channels: tuple[int, ...] = (0,)
     metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def window(self) -> float:
+        """The time that the bins span, in ns."""
+        return int(self.counts.shape[-1]) * self.timing.bin_width
+
+    @property
+    def photons(self) -> float:
+        """The sum of all counts, with NaN left out."""
+        if self.counts.dtype.kind == "f":
+            return float(self.counts.sum(dtype=np.float64, where=~np.isnan(self.counts)))
+        return float(self.counts.sum())
+
+    def select_channel(self, number: int) -> Recording:
+        """Return the channel with the instrument's `number`, as a view without a C axis."""
+        if number not in self.channels:
+            raise InputError(f"There is no channel {number!r}: choose from {self.channels}.")
+        if "C" not in self.dims:
+            return self
+        axis = self.dims.index("C")
+        counts = np.moveaxis(self.counts, axis, 0)[self.channels.index(number)]
+        dims = self.dims[:axis] + self.dims[axis + 1 :]
+        return replace(self, counts=counts, dims=dims, channels=(number,))
+
+    def split_channels(self) -> list[Recording]:
+        """Return one recording for each channel."""
+        return [self.select_channel(number) for number in self.channels]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.counts, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        axes = ", ".join(f"{d}={n}" for d, n in zip(self.dims, self.counts.shape, strict=False))
+        period = "None" if self.timing.period is None else f"{self.timing.period:g}"
+        return (
+            f"Recording({axes}, bin_width={self.timing.bin_width:g}, period={period}, "
+            f"channels={self.channels})"
+        )

@@ -1,0 +1,123 @@
+"""From an array as stored to the axes, frames and channels that the caller asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.decay.timing import Timing
+from flimfast.errors import InputError
+from flimfast.io.axes import ORDER, given_axes, named_axes
+from flimfast.io.channels import pooled, without_decay
+from flimfast.io.contents import UNNAMED, Contents
+from flimfast.io.limits import in_shape
+from flimfast.io.options import Options
+
+
+def arrange(contents: Contents, options: Options) -> None:
+    """Name the axes, put them in order, choose channels and sum frames, all in place."""
+    if contents.counts.size == 0 and "H" not in (options.axes or contents.dims):
+        raise InputError(f"The array is empty: its shape is {contents.counts.shape}.")
+    if options.axes:
+        if "H" not in options.axes:
+            raise InputError(f"--axes {options.axes} has no H, which stands for the time bins.")
+        contents.dims = given_axes(options.axes, contents.counts.shape, ORDER)
+    drop_single_axes(contents)
+    if contents.counts.ndim == 0:
+        raise InputError("The file holds a single number, not a decay.")
+    dims = named_axes(contents.counts, contents.dims)
+    contents.dims = "".join(sorted(dims, key=ORDER.index))
+    contents.counts = contents.counts.transpose([dims.index(name) for name in contents.dims])
+    if contents.counts.dtype.kind == "b":
+        contents.counts = contents.counts.view(np.uint8)
+    choose_frames(contents, options)
+    choose_channels(contents, options)
+    drop_single_axes(contents)
+
+
+def drop_single_axes(contents: Contents) -> None:
+    """Remove the axes of length one, but keep a named image plane and the time bins."""
+    shape = contents.counts.shape
+    dims = contents.dims or UNNAMED * len(shape)
+    plane = any(name in "YX" and length != 1 for name, length in zip(dims, shape, strict=True))
+    needed = "YXH" if plane and "H" in dims else "H"
+    kept = [axis for axis, name in enumerate(dims) if shape[axis] != 1 or name in needed]
+    contents.counts = contents.counts.reshape([shape[axis] for axis in kept])
+    contents.dims = "".join(dims[axis] for axis in kept)
+
+
+def choose_frames(contents: Contents, options: Options) -> None:
+    """Keep the frames asked for, as a series or as their exact sum."""
+    if contents.frames_chosen:
+        return
+    if "T" not in contents.dims:
+        options.chosen_frames(1)
+        return
+    axis = contents.dims.index("T")
+    chosen = options.chosen_frames(contents.counts.shape[axis])
+    if options.series:
+        contents.counts = take(contents.counts, chosen, axis)
+        return
+    frames = np.moveaxis(contents.counts, axis, 0)
+    total = np.zeros_like(frames[0], dtype=_sum_type(frames.dtype, len(chosen)))
+    for frame in chosen:
+        total += frames[frame]
+    contents.counts, contents.dims = total, contents.dims.replace("T", "")
+    contents.metadata["frames"] = len(chosen)
+
+
+def choose_channels(contents: Contents, options: Options) -> None:
+    """Keep the channels asked for, or else those with a decay."""
+    if not contents.channels_chosen:
+        # The curves of a table have no channel numbers, so --channel counts them from 0.
+        name = "N" if options.channels and "C" not in contents.dims else "C"
+        axis = contents.dims.find(name)
+        count = contents.counts.shape[axis] if axis >= 0 else 1
+        present = (contents.channels if name == "C" or axis < 0 else None) or range(count)
+        chosen = options.chosen_channels(present)
+        if axis >= 0 and options.channels is None and options.purpose != "measurement":
+            planes = np.moveaxis(contents.counts, axis, 0)
+            skipped = without_decay(dict(zip(present, map(pooled, planes), strict=True)))
+            contents.metadata |= {"skipped_channels": skipped} if skipped else {}
+            chosen = [number for number in present if number not in skipped]
+        if axis >= 0:
+            places = [present.index(number) for number in chosen]
+            contents.counts = take(contents.counts, places, axis)
+            if name == "N" and "names" in contents.metadata:
+                contents.metadata["names"] = [contents.metadata["names"][i] for i in places]
+        if name == "C" or axis < 0:
+            contents.channels = chosen
+    for number, reason in contents.metadata.get("skipped_channels", {}).items():
+        contents.note(f"Channel {number} was skipped: it has {reason}.")
+
+
+def timing_of(contents: Contents, options: Options) -> Timing:
+    """Return the file's timing, with the caller's values in place of the file's."""
+    bin_width = options.bin_width or contents.bin_width
+    if bin_width is None:
+        raise InputError(
+            f"{contents.no_bin_width} Give the bin width in ns with --bin-width (bin_width= in "
+            f"Python). The array has {in_shape(contents.counts.shape)} values."
+        )
+    period = options.period or contents.period
+    if period:
+        contents.metadata["period_source"] = "option" if options.period else "file"
+    return Timing(bin_width, period)
+
+
+def take(array: NDArray[Any], places: Sequence[int], axis: int) -> NDArray[Any]:
+    """Pick places along an axis, without a copy where they follow each other."""
+    if list(places) == list(range(places[0], places[-1] + 1)):
+        return array[(slice(None),) * axis + (slice(places[0], places[-1] + 1),)]
+    return array.take(places, axis)
+
+
+def _sum_type(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+    if terms == 1:
+        return dtype
+    if dtype.kind == "u" and dtype.itemsize < 8:
+        return np.min_scalar_type(np.iinfo(dtype).max * terms)
+    return np.dtype({"u": np.uint64, "i": np.int64}.get(dtype.kind, np.float64))

@@ -1,0 +1,161 @@
+"""Finding the time axis of an array that does not name it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.errors import InputError
+from flimfast.io.contents import UNNAMED
+from flimfast.io.limits import in_shape
+
+ORDER = "TCZNYXH"
+MIN_BINS = 4
+
+NO_PULSE, PULSE, DECAY = range(3)
+
+_NAMES = {
+    "H": "bin bins dtime delay gate gates lifetime microtime nanotime tau tcspc timebin timebins",
+    "T": "frame frames time",
+    "C": "ch channel channels detector",
+    "N": "curve curves sample samples wavelength wavelengths",
+    "Z": "depth plane slice",
+    "Y": "height row rows",
+    "X": "col column columns width",
+    "P": "pattern patterns",
+    "S": "sign",
+}
+_LETTERS = {name: letter for letter, names in _NAMES.items() for name in [letter, *names.split()]}
+_SAMPLE = 2**15
+_ENOUGH_PHOTONS = 5000
+
+
+def letters(names: Sequence[str]) -> str:
+    """Turn the names of axes into letters.
+
+    Examples
+    --------
+    >>> letters(["frame", "y", "x", "micro_time"]), letters(["time", "row", "other"])
+    ('TYXH', 'TY?')
+    """
+    words = ["".join(filter(str.isalpha, name)) for name in names]
+    found = [_LETTERS.get(word.upper() if len(word) == 1 else word.lower()) for word in words]
+    return "".join(name if name and found.count(name) == 1 else UNNAMED for name in found)
+
+
+def given_axes(axes: str, shape: Sequence[int], allowed: str) -> str:
+    """Check the caller's letters against a shape. Axes of length one may be left out."""
+    if len(axes) == sum(length != 1 for length in shape):
+        remaining = iter(axes)
+        dims = "".join(UNNAMED if length == 1 else next(remaining) for length in shape)
+    else:
+        dims = axes
+    if len(dims) != len(shape) or len(set(axes)) < len(axes) or not set(axes) <= set(allowed):
+        raise InputError(
+            f"--axes {axes} does not fit the array of {in_shape(shape)}. Give each axis its own "
+            f"letter out of {allowed}, with H for the time bins."
+        )
+    return dims
+
+
+def time_axis(counts: NDArray[Any], dims: str) -> int:
+    """Return the axis of the time bins: the one named so, or else the one shaped like a decay."""
+    if "H" in dims:
+        return dims.index("H")
+    possible = [axis for axis, length in enumerate(counts.shape) if length >= MIN_BINS]
+    # Stacks keep their bins wherever the program that wrote them had room: under T, Z or C.
+    stacked = [axis for axis in possible if dims[axis] not in "YX"]
+    named_plane = "Y" in dims and "X" in dims
+    if counts.ndim == 1 or (named_plane and len(stacked) == 1 and dims[stacked[0]] == "T"):
+        return stacked[0] if stacked else 0
+    shapes = {axis: curve_shape(profile(counts, axis)) for axis in possible}
+    for wanted in (DECAY, PULSE):
+        for group in (stacked, possible):
+            found = [axis for axis in group if shapes[axis] == wanted]
+            if len(found) == 1:
+                return found[0]
+            if found:
+                raise _ambiguous(counts, f"axes {' and '.join(map(str, found))} could each be")
+    if len(stacked) == 1 and (named_plane or len(possible) == 1):
+        return stacked[0]
+    raise _ambiguous(counts, "no axis is shaped like a decay, so it is unclear which is")
+
+
+def named_axes(counts: NDArray[Any], dims: str) -> str:
+    """Return `dims` with a letter for every axis."""
+    names = list(dims)
+    names[time_axis(counts, dims)] = "H"
+    if "H" not in dims and ("Y" in names) != ("X" in names):  # the names were only defaults
+        names = [name if name == "H" else UNNAMED for name in names]
+    names = [name if name in ORDER else UNNAMED for name in names]
+    unnamed = [axis for axis, name in enumerate(names) if name == UNNAMED]
+    if len(unnamed) >= 2 and not {"Y", "X"} & set(names):
+        pairs = reversed(range(len(unnamed) - 1))
+        first = max(pairs, key=lambda i: min(counts.shape[axis] for axis in unnamed[i : i + 2]))
+        names[unnamed.pop(first)], names[unnamed.pop(first)] = "Y", "X"
+    spare = [letter for letter in "ZN" if letter not in names]
+    if len(unnamed) > len(spare):
+        raise InputError(f"Name the axes of the array of {in_shape(counts.shape)} with --axes.")
+    for axis in reversed(unnamed):
+        names[axis] = spare.pop()
+    return "".join(names)
+
+
+def profile(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
+    """Return the sum over all other axes, of as small a sample as shows the shape."""
+    lines = np.moveaxis(counts, axis, -1)
+    budget = _SAMPLE
+    while True:
+        stride = (lines.size / budget) ** (1 / max(1, lines.ndim - 1))
+        # Odd strides do not fall in step with patterns or interleaved lines.
+        steps = [max(1, min(int(stride), length // 3)) | 1 for length in lines.shape[:-1]]
+        sample = lines[tuple(slice(step // 2, None, step) for step in steps)]
+        valid = np.isfinite(sample) if sample.dtype.kind == "f" else True
+        curve = sample.sum(tuple(range(sample.ndim - 1)), dtype=np.float64, where=valid)
+        if curve.sum() >= _ENOUGH_PHOTONS or sample.size == lines.size:
+            return np.asarray(curve)
+        budget *= 8
+
+
+def curve_shape(curve: NDArray[np.float64]) -> int:
+    """Tell a DECAY (one peak, a quick rise, a convex fall) from a mere PULSE and from NO_PULSE."""
+    occupied = np.flatnonzero(curve)
+    if occupied.size == 0:
+        return NO_PULSE
+    counted = bool((curve == np.round(curve)).all())
+    if 2 * (occupied[-1] - occupied[0]) > curve.size:
+        curve = curve[occupied[0] : occupied[-1] + 1]
+    width = max(1, curve.size // 64)
+    curve = curve[: curve.size // width * width].reshape(-1, width).sum(1)
+    curve = np.roll(curve, -int(curve.argmax()))  # a decay may wrap round the window
+    floor = np.sort(curve)[curve.size // 16]
+    height = curve[0] - floor
+    noise = counted * math.sqrt(abs(curve[0]))
+    if height <= max(0.2 * abs(curve[0]), 6 * noise):
+        return NO_PULSE
+    level = (curve - floor) / height
+    lowest = int(level.argmin())
+    fall, rise = level[: lowest + 1], np.append(level[0], level[:lowest:-1])
+    rebound = max((side - np.minimum.accumulate(side)).max() for side in (fall, rise))
+    if rebound > 0.15 + 4 * noise / height:
+        return NO_PULSE
+    rise = np.append(rise, level[lowest])
+    slow = _time_to(fall, 0.1) > 1.5 * _time_to(rise, 0.1)
+    return DECAY if slow and _time_to(fall, 0.6) < 0.48 * _time_to(fall, 0.1) else PULSE
+
+
+def _time_to(side: NDArray[np.float64], level: float) -> float:
+    after = int(np.argmax(side <= level))
+    return float(after - (level - side[after]) / (side[after - 1] - side[after]))
+
+
+def _ambiguous(counts: NDArray[Any], cause: str) -> InputError:
+    example = {2: "NH or HN", 3: "YXH or HYX"}.get(counts.ndim, "TYXH or THYX")
+    return InputError(
+        f"The array has the shape {counts.shape}, and {cause} time. Name the axes with --axes "
+        f"(axes= in Python), such as {example}, where H is the time bins."
+    )

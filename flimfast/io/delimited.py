@@ -1,0 +1,192 @@
+"""Finding the numbers in a text export, whatever stands around and between them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.errors import InputError
+from flimfast.io.limits import MAX_TEXT_BYTES, check_file_size
+from flimfast.io.notation import AmbiguousNumber, decimal_marks, parse_number
+
+_FILLER = " \t,;|\"'\N{NO-BREAK SPACE}"
+_COMMENT = ("#", "%", "//", "!")
+_NUMERIC = re.compile(
+    r"(?=\D*\d)(?:[\d\s.,;|\"'+\-\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}]"
+    r"|(?<=[\d.])e|nan|inf)+",
+    re.IGNORECASE,
+)
+_STARTS_WITH_NUMBER = re.compile(r"[\s\"]*[-+]?[\d.]+(?:[,;\t\" ]|$)")
+_RUN = 4  # so many rows of numbers in a row are data, not part of a header
+_SAMPLE = 24
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of numbers, and the lines above them."""
+
+    values: NDArray[np.float64]
+    above: list[str]
+    delimiter: str | None
+    first_line: int
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return the lines of a UTF-8 text file."""
+    check_file_size(path, MAX_TEXT_BYTES)
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError("The file is binary or UTF-16. Save it as UTF-8 or plain ASCII text.")
+    return text.split("\n")
+
+
+def split(line: str, delimiter: str | None) -> list[str]:
+    """Return the cells of a line. A delimiter of None is any white space."""
+    if '"' in line:
+        line = line if delimiter else " ".join(line.split())
+        cells = next(csv.reader([line], delimiter=delimiter or " ", skipinitialspace=True))
+    else:
+        cells = line.split(delimiter)
+    return [cell.strip() for cell in cells]
+
+
+def find_block(lines: list[str], first_line: int = 1) -> Block:
+    """Return the one block of numbers in `lines`. Text within it is an error, never skipped."""
+    start, stop = _extent(lines, first_line)
+    rows = lines[start:stop]
+    spread = rows[:: len(rows) // _SAMPLE + 1]
+    sample = [row for row in rows[:_RUN] + spread if _NUMERIC.fullmatch(row)]
+    delimiter = _delimiter(sample)
+    if delimiter == "," and '"' not in sample[0] and _is_one_column([r.split(",") for r in sample]):
+        delimiter = ";"
+    values = _plain_values(rows, delimiter)
+    if values is None:
+        # A line that counts the values, or a date, may stand right above the data.
+        width = Counter(len(split(row, delimiter)) for row in sample).most_common(1)[0][0]
+        while width > 1 and start + 1 < stop and len(split(lines[start], delimiter)) == 1:
+            start += 1
+        values = _values(lines[start:stop], delimiter, first_line + start)
+    elif _may_have_thousands_points(values):
+        values = _values(rows, delimiter, first_line + start)
+    return Block(values, lines[:start], delimiter, first_line + start)
+
+
+def _is_blank(line: str) -> bool:
+    return not line.strip(_FILLER)
+
+
+def _is_numeric(line: str) -> bool:
+    return bool(_NUMERIC.fullmatch(line)) and not re.search(r"\d-\d|\.\d+\.\d{4}", line)
+
+
+def _extent(lines: list[str], first_line: int) -> tuple[int, int]:
+    start, run = 0, 0
+    for number, line in enumerate(lines):
+        if _is_numeric(line):
+            start, run = start if run else number, run + 1
+            if run == _RUN:
+                break
+        elif not _is_blank(line):
+            if run and line[0] not in _COMMENT and _is_damaged_row(line, lines[start]):
+                break
+            run = 0
+    if not run:
+        raise InputError("The file has no rows of numbers, or every row also holds text.")
+    stop = len(lines)
+    while not _is_numeric(lines[stop - 1]):
+        stop -= 1
+    for edge, neighbour in ((start - 1, start), (stop, stop - 1)):
+        if 0 <= edge < len(lines) and _is_damaged_row(lines[edge], lines[neighbour]):
+            raise _not_a_number(first_line + edge, lines[edge])
+    return start, stop
+
+
+def _is_damaged_row(line: str, row: str) -> bool:
+    """Tell a row with one bad cell from a title or a footer."""
+    delimiter = _delimiter([row])
+    cells, model = split(line, delimiter), split(row, delimiter)
+    if len(cells) != len(model) or len(cells) == 1:
+        return False
+    return bool(_STARTS_WITH_NUMBER.match(line)) and not _is_numeric(line)
+
+
+def _delimiter(rows: list[str]) -> str | None:
+    text = "\n".join(row.strip() for row in rows)
+    for delimiter in ";|":
+        if delimiter in text:
+            return delimiter
+    if "\t" in text:
+        return "\t"
+    bare = re.sub(r'"[^"]*"', "0", text)
+    return "," if "," in bare and not re.search(r"[\d.] +[-+\d.]", bare) else None
+
+
+def _plain_values(rows: list[str], delimiter: str | None) -> NDArray[np.float64] | None:
+    """Parse rows that need no judgement, at NumPy's speed."""
+    try:
+        return np.loadtxt(rows, delimiter=delimiter, comments=None, ndmin=2)
+    except ValueError:
+        return None
+
+
+def _may_have_thousands_points(values: NDArray[np.float64]) -> bool:
+    """Tell whether every number with a point could be a count such as 1.234."""
+    broken = values[values != np.floor(values)]
+    if broken.size == 0 or not 1 <= broken.min() <= broken.max() < 1000:
+        return False
+    return bool(np.allclose(broken, broken.round(3), rtol=1e-12))
+
+
+def _values(rows: list[str], delimiter: str | None, first_line: int) -> NDArray[np.float64]:
+    numbered = {
+        number: split(row, delimiter)
+        for number, row in enumerate(rows, first_line)
+        if not _is_blank(row) and not (row.lstrip().startswith(_COMMENT) and row[:2] != "#N")
+    }
+    first = next(iter(numbered.values()))
+    if delimiter == "\t" and any(" " in cell and parse_number(cell, ".") is None for cell in first):
+        return _values(rows, None, first_line)  # tabs and spaces mixed
+    if delimiter == "," and _is_one_column(list(numbered.values())):
+        return _values(rows, ";", first_line)
+    filled = sorted({i for cells in numbered.values() for i, cell in enumerate(cells) if cell})
+    columns = [[cells[i] if i < len(cells) else "" for cells in numbered.values()] for i in filled]
+    marks = decimal_marks({cell for column in columns for cell in column if not cell.isdigit()})
+    if len(marks) > 1:
+        raise InputError("Some numbers have a decimal point and some a decimal comma. Use one.")
+    values = np.empty((len(numbered), len(filled)))
+    for place, column in enumerate(columns):
+        # A mark in every cell of a column is a decimal mark, since small counts would have none.
+        everywhere = {mark for mark in ".," if all(mark in cell for cell in column)}
+        mark = next(iter(marks or everywhere), "." if delimiter == "," else None)
+        for row, (number, cell) in enumerate(zip(numbered, column, strict=True)):
+            try:
+                value = float(cell) if cell.isdecimal() else parse_number(cell, mark)
+            except AmbiguousNumber as error:
+                raise InputError(f"Line {number}: {error}") from None
+            if value is None:
+                raise _not_a_number(number, rows[number - first_line])
+            values[row, place] = value
+    return values
+
+
+def _is_one_column(rows: list[list[str]]) -> bool:
+    """Tell whether the commas that split these rows are decimal commas, as in 12,05 and 7."""
+    if any(len(cells) > 2 or "." in "".join(cells) for cells in rows):
+        return False
+    whole = sum(len(cells) == 1 for cells in rows)
+    padded = any(re.fullmatch(r"0\d+|\d+[eE].*", cells[-1]) for cells in rows if len(cells) == 2)
+    repeated = len({cells[0] for cells in rows}) < len(rows)  # which bin numbers would not be
+    return padded or (whole > 1 and repeated)
+
+
+def _not_a_number(number: int, line: str) -> InputError:
+    return InputError(
+        f"Line {number} ({line.strip()[:60]!r}) has a cell that is missing or is no number. "
+        "Correct it, or export the file again."
+    )

@@ -1,0 +1,61 @@
+"""NumPy's NPY and NPZ files. Pickled objects are never loaded."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from flimfast.errors import InputError
+from flimfast.io.contents import Contents
+from flimfast.io.limits import MAX_INFLATION, check_array_size, check_complete
+from flimfast.io.options import Options
+from flimfast.io.variables import Variable, read_variable
+
+
+def read(path: Path, options: Options) -> Contents:
+    """Read an NPY file, or one array of an NPZ file."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"PK"
+        file.seek(0)
+        if not zipped:
+            return Contents(_array(file, size))
+        with zipfile.ZipFile(file) as archive:
+            variables = {}
+            for member in archive.infolist():
+                if member.filename.endswith(".npy"):
+                    with archive.open(member) as stream:
+                        shape, dtype = _header(stream)
+                    load = partial(_member, archive, member, size * MAX_INFLATION)
+                    if not dtype.hasobject:
+                        variables[member.filename[:-4]] = Variable(shape, dtype, load)
+            return read_variable(variables, options)
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    first = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)
+    return shape, dtype
+
+
+def _array(stream: IO[bytes], size: int) -> NDArray[Any]:
+    shape, dtype = _header(stream)
+    if dtype.hasobject:
+        raise InputError("The file holds pickled objects, which are unsafe. Save a plain array.")
+    check_complete((size - stream.tell()) // max(1, dtype.itemsize), math.prod(shape), "values")
+    if check_array_size(shape, dtype) < size - stream.tell():
+        raise InputError(f"The file holds more than the array of shape {shape} in its header.")
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
+
+
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, most: int) -> NDArray[Any]:
+    with archive.open(member) as stream:
+        return _array(stream, min(member.file_size, most))

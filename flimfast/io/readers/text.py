@@ -1,0 +1,239 @@
+"""Decays as text: plain columns, and the exports of Horiba, Becker & Hickl and PicoQuant."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.errors import InputError
+from flimfast.io import units
+from flimfast.io.axes import MIN_BINS
+from flimfast.io.contents import Contents
+from flimfast.io.delimited import Block, find_block, read_lines, split
+from flimfast.io.limits import check_complete
+from flimfast.io.options import Options
+from flimfast.io.variables import IRF_NAME
+
+_NUMBER = r"(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)"
+_BETWEEN = r"([^\d\n]{0,16})"
+_BIN_WIDTH = re.compile(
+    r"(?:time.?calibration|bin.?(?:width|size)|time.?(?:step|per.?(?:bin|channel))|resolution"
+    rf"|channel.?width){_BETWEEN}{_NUMBER}(.{{0,16}})"
+)
+_PER_BIN = re.compile(rf"([pn]s) ?/ ?(?:bin|ch[a-z]*)\W*?{_NUMBER}([^\n]*)")
+_RATE = re.compile(
+    rf"(?:rep(?:etition|\.)?.?rate|(?:sync|laser).?(?:rate|frequency)){_BETWEEN}{_NUMBER}(.{{0,8}})"
+)
+_PERIOD = re.compile(rf"\bperiod{_BETWEEN}{_NUMBER}(.{{0,8}})")
+_DERIVED = re.compile(r"(?<![a-z])(fit(ted)?|model|resid(ual)?s?)(?![a-z])", re.IGNORECASE)
+_TIME_NAME = re.compile(r"\W*(time|t|delay|chan(nel)?|bin)(?![a-z\d]| \d)", re.IGNORECASE)
+_BH_BLOCK, _BH_HEADER_LINES = "*BLOCK", 1000
+
+
+def read(path: Path, options: Options) -> Contents:
+    """Read the curves of a table, or for masks and patterns the table as it stands."""
+    block = _table(read_lines(path))
+    values = _without_count(block.values)
+    if not np.isfinite(values).all() and options.purpose != "image":
+        row = int(np.argmin(np.isfinite(values).all(1)))
+        raise InputError(f"Row {row + 1} of the numbers holds NaN or infinity. Correct it.")
+    if options.purpose in ("image", "array", "index"):
+        return Contents(values)
+    labels = _labels(block, values.shape[1])
+    if len(values) < MIN_BINS <= values.shape[1] or options.axes == "NH":
+        values, labels = values.T, [""] * len(values)  # a curve in each row
+    if len(values) < MIN_BINS:
+        raise InputError(f"The file has {len(values)} rows of numbers, too few for a decay.")
+    contents = Contents(values)
+    _read_header("\n".join(block.above).lower(), contents, len(values))
+    scales = _scales(values, labels, options)
+    curves = [column for column in range(values.shape[1]) if column not in scales]
+    if not curves:
+        raise InputError("The file has times or bin numbers, but no column of counts.")
+    if scales:
+        if values[0, min(scales)] > values[-1, min(scales)]:
+            values = values[::-1]
+        _read_times(values, scales, labels, block, contents)
+    elif options.purpose == "measurement":
+        return contents
+    elif block.delimiter == "," and labels == ["", ""] and (values == np.floor(values)).all():
+        raise InputError(
+            "Rows such as 12,5 could be two curves or one with decimal commas. Add a header "
+            "line that names the columns, or use decimal points."
+        )
+    curves = _measured(curves, values, labels, contents, options)
+    contents.counts = np.ascontiguousarray(values[:, curves].T)
+    if scales or any(labels) or len(curves) < 2 * MIN_BINS or options.axes:
+        contents.dims = "NH"
+        if len(curves) > 1:
+            contents.metadata["names"] = [labels[i] or f"column {i + 1}" for i in curves]
+    if options.axes == "HN":
+        contents.counts = contents.counts.T
+    return contents
+
+
+def _table(lines: list[str]) -> Block:
+    """Return the numbers. Becker & Hickl write a block for each curve, which become columns."""
+    if not any(line.startswith(_BH_BLOCK) for line in lines[:_BH_HEADER_LINES]):
+        return find_block(lines)
+    starts = [number for number, line in enumerate(lines) if line.startswith(_BH_BLOCK)]
+    if not any(line.startswith("*END") for line in reversed(lines[starts[-1] :])):
+        raise InputError("The file is cut short: its closing *END is missing. Export it again.")
+    stops = [*starts[1:], len(lines)]
+    blocks = [find_block(lines[a:b], a + 1) for a, b in zip(starts, stops, strict=True)]
+    if len({block.values.shape for block in blocks}) > 1:
+        raise InputError("The blocks differ in length. Export each curve to its own file.")
+    values = np.hstack([block.values for block in blocks])
+    return Block(values, lines[: starts[0]] + blocks[0].above, None, blocks[0].first_line)
+
+
+def _without_count(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Drop a first line that only says how many values follow."""
+    counted = values.shape[1] == 1 and values[0, 0] == len(values) - 1
+    if not counted or len(values) <= MIN_BINS:
+        return values
+    # 256 lines that begin with 255 are a decay or an index, as 257 that begin with 256 are not.
+    return values if len(values) & (len(values) - 1) == 0 else values[1:]
+
+
+def _labels(block: Block, columns: int) -> list[str]:
+    """Return the text above each column, from up to two lines, such as names and then units."""
+    labels = [""] * columns
+    for line in [line for line in block.above if line.strip(" \t,;")][::-1][:2]:
+        line = line.lstrip("#%/! ").strip(" ")
+        glued = re.sub(r" +(?=[(\[/])|(?<=/) +", "", line)  # "Time (ns)" is one label
+        for cells in (
+            split(line, block.delimiter),
+            split(glued, None),
+            re.split(r" {2,}|\t", line),
+            split(line, ","),
+        ):
+            cells = cells if len(cells) == columns else [cell for cell in cells if cell]
+            if len(cells) == columns and not (columns == 1 and any(labels)):
+                labels = [
+                    f"{cell} {label}".strip() for cell, label in zip(cells, labels, strict=True)
+                ]
+                break
+        else:
+            break
+        # The line above is a title, unless this one holds only units.
+        if any(
+            not re.fullmatch(r"[(\[].*[)\]]|\S?s|counts|a\.?u\.?|-|", label) for label in labels
+        ):
+            break
+        if not any(units.time_unit(label) for label in labels):
+            break
+    return labels
+
+
+def _scales(values: NDArray[np.float64], labels: list[str], options: Options) -> dict[int, float]:
+    """Return the columns that hold times or bin numbers, with the step of each."""
+    scales = {}
+    rising = (values[1:] > values[:-1]).mean(0)
+    for column in range(values.shape[1]):
+        times = values[:, column]
+        named = values.shape[1] > 1 and _TIME_NAME.match(labels[column])
+        if rising[column] == 0 and (named or column == 0) and values.shape[1] > 1:
+            if step := units.even_step(times[::-1]):
+                scales[column] = step
+        elif rising[column] > 0.9 or (rising[column] > 0.1 and (times[1:] >= times[:-1]).all()):
+            if step := units.even_step(times):
+                scales[column] = step
+            elif options.purpose != "measurement":
+                steps = np.diff(times)
+                row = int(np.abs(steps - np.median(steps)).argmax())
+                raise InputError(
+                    f"The times in column {column + 1} are not evenly spaced: {times[row]:g} is "
+                    f"followed by {times[row + 1]:g}. Export every bin once, with more decimals."
+                )
+    return scales
+
+
+def _read_times(
+    values: NDArray[np.float64],
+    scales: dict[int, float],
+    labels: list[str],
+    block: Block,
+    contents: Contents,
+) -> None:
+    """Take the bin width from a column of times, unless the columns only number the bins."""
+    above = " ".join(block.above[-3:]).lower()
+    titled = re.search(r"\btimes?(?: in |[ _]*[(\[/_] *)(\w+)(?![)\]]? *[:=])\b", above)
+    found = []
+    for column, step in scales.items():
+        unit = units.time_unit(labels[column])
+        if unit is None and titled and step != 1:
+            unit = units.time_unit(titled[1])
+        if unit or (step != 1 and contents.bin_width is None):
+            if unit or units.plausible_ns(step, len(values)):
+                found.append((step * (unit or 1.0), float(values[0, column]) * (unit or 1.0)))
+            else:
+                contents.no_bin_width = (
+                    f"The times go up in steps of {step:g} and name no unit, and ns is "
+                    "implausible. Name the unit in the column's header, as in 'time (ps)', or:"
+                )
+        elif step == 1:
+            contents.no_bin_width = "The file numbers its bins, but holds no bin width."
+    if not found:
+        return
+    if not np.allclose([step for step, _ in found], found[0][0], rtol=1e-3):
+        raise InputError("The curves have different bin widths. Export each to its own file.")
+    step, offset = found[0]
+    # A header's figure has more digits than the rounded times, where the two mean the same.
+    if contents.bin_width is None or abs(step / contents.bin_width - 1) > 1e-3:
+        contents.bin_width = step
+    contents.metadata["time_offset"] = offset
+
+
+def _read_header(header: str, contents: Contents, bins: int) -> None:
+    if found := re.search(rf"\[sp_tac_tc,f,{_NUMBER}\]", header):
+        contents.bin_width = units.positive(_number(found[1]) * 1e9)
+    elif (found := _BIN_WIDTH.search(header)) and (unit := _unit_beside(found)):
+        contents.bin_width = units.positive(_number(found[2]) * unit)
+    elif found := _PER_BIN.search(header):
+        widths = {_number(width) for width in re.findall(_NUMBER, found[2] + found[3])}
+        if len(widths) > 1 and "#" + found[1] in header:
+            raise InputError("The curves have different bin widths. Export each to its own file.")
+        contents.bin_width = units.positive(_number(found[2]) * (units.time_unit(found[1]) or 0))
+    if (found := _RATE.search(header)) and (unit := units.rate_unit(f"{found[3]} {found[1]}")):
+        rate = units.positive(_number(found[2]) * unit)
+        contents.period = 1e3 / rate if rate else None
+    elif (found := _PERIOD.search(header)) and (unit := _unit_beside(found)):
+        contents.period = units.positive(_number(found[2]) * unit)
+    if found := re.search(r"#channels per curve\s+(\d+)", header):
+        check_complete(bins, int(found[1]), "rows")
+
+
+def _unit_beside(found: re.Match[str]) -> float | None:
+    return units.time_unit(found[3]) or units.time_unit(found[1])
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", "."))
+
+
+def _measured(
+    curves: list[int],
+    values: NDArray[np.float64],
+    labels: list[str],
+    contents: Contents,
+    options: Options,
+) -> list[int]:
+    """Return the columns to analyse, and set aside an IRF or a fit that was exported with them."""
+    if options.variable is not None:
+        chosen = [i for i in curves if labels[i].lower() == options.variable.lower()]
+        if not chosen:
+            raise InputError(f"No column is named {options.variable!r}. The names are {labels}.")
+        return chosen
+    responses = [column for column in curves if IRF_NAME.search(labels[column])]
+    if options.purpose == "irf" and responses:
+        return responses
+    decays = [i for i in curves if i not in responses and not _DERIVED.search(labels[i])]
+    if decays and len(responses) == 1:
+        contents.metadata["irf"] = values[:, responses[0]].copy()
+    if decays and (others := [labels[i] for i in curves if i not in decays]):
+        contents.note(f"These columns were not taken as decays: {', '.join(others)}.")
+    return decays or curves
