@@ -264,7 +264,9 @@ class _Runner:
 
     def _summarise(self) -> None:
         result = self.result
-        written = summary.write_summary(self.folder, self.job, self._states, result.remarks)
+        written = summary.write_summary(
+            self.folder, self.job, self._states, result.remarks, self.scale
+        )
         result.summary, result.report, result.rows = written
 
     def _finish(self, paths: Sequence[Path]) -> None:

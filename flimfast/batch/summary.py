@@ -36,7 +36,11 @@ def write_settings(folder: OutputFolder, job: Job, call: Mapping[str, Any]) -> P
 
 
 def write_summary(
-    folder: OutputFolder, job: Job, states: Mapping[Path, Failure | None], remarks: Sequence[str]
+    folder: OutputFolder,
+    job: Job,
+    states: Mapping[Path, Failure | None],
+    remarks: Sequence[str],
+    scale: tuple[float, float] | None,
 ) -> tuple[Path, Path, list[dict[str, Any]]]:
     """Write the table and the page for all results in the folder, whichever run made them.
 
@@ -73,7 +77,7 @@ def write_summary(
         page = folder.publish(
             ledger,
             folder.path / "index.html",
-            lambda path: write_index(path, folder.path, entries, summary.name, remarks),
+            lambda path: write_index(path, folder.path, entries, summary.name, remarks, scale),
         )
     return summary, page, [row for row in rows if row["result"] in names]
 

@@ -11,7 +11,7 @@ from flimfast.batch.job import READING_OPTIONS, Job
 from flimfast.cli.config import apply_config
 
 _FILES = typer.Argument(
-    metavar="FILE...", help="Files, folders or globs.", readable=False, show_default=False
+    metavar="FILE", help="Files, folders or globs.", readable=False, show_default=False
 )
 Files = Annotated[list[Path], _FILES]
 Output = Annotated[Path, typer.Option("--output", "-o", help="Where the results go.")]

@@ -48,7 +48,12 @@ class Entry:
 
 
 def write_index(
-    path: Path, folder: Path, entries: Sequence[Entry], summary: str, remarks: Sequence[str]
+    path: Path,
+    folder: Path,
+    entries: Sequence[Entry],
+    summary: str,
+    remarks: Sequence[str],
+    scale: tuple[float, float] | None,
 ) -> None:
     """Write the page for the results in `folder`. `summary` names the table to link to."""
     results = [entry for entry in entries if not entry.error]
@@ -63,7 +68,7 @@ def write_index(
         "labelColours": colours.LABEL_COLOURS,
         "curveColours": colours.CURVE_COLOURS,
         "gamma": colours.BRIGHTNESS_GAMMA,
-        "scales": common_scales(results),
+        "scales": common_scales(results, scale),
         "showAll": len(results) <= _EMBEDDED_INPUTS,
         "settings": [_pairs(given) for given in settings],
         "inputs": [
@@ -107,7 +112,9 @@ def write_index(
         file.writelines(parts)
 
 
-def common_scales(results: Sequence[Entry]) -> dict[str, dict[str, Any]]:
+def common_scales(
+    results: Sequence[Entry], given: tuple[float, float] | None
+) -> dict[str, dict[str, Any]]:
     """Return one colour scale for each quantity, which a few odd inputs cannot stretch."""
     ranges: dict[tuple[str, str], list[Sequence[float]]] = {}
     for scale in (scale for entry in results for row in entry.rows for scale in row.scales):
@@ -119,7 +126,8 @@ def common_scales(results: Sequence[Entry]) -> dict[str, dict[str, Any]]:
             np.quantile(lows, 0.05, method="lower"),
             np.quantile(highs, 0.95, method="higher"),
         )
-        scales[quantity] = {"unit": unit, "limits": stored.round_limits(float(low), float(high))}
+        own = stored.round_limits(float(low), float(high))
+        scales[quantity] = {"unit": unit, "limits": given if given and unit == "ns" else own}
     return scales
 
 

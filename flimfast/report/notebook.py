@@ -16,6 +16,7 @@ from flimfast.errors import InputError
 from flimfast.report import panels, stored
 from flimfast.report.page import environment
 from flimfast.report.panels import Panel
+from flimfast.report.text import counted
 
 
 def panels_of(result: Any) -> list[Panel]:
@@ -77,15 +78,18 @@ def _images(intensity: Any, lifetime: Any, title: str) -> list[Panel]:
 
 
 def _fit(fit: Any) -> list[Panel]:
-    intensity, pooled = _host(fit.intensity), getattr(fit, "calibration", None)
+    intensity, pooled = _host(fit.intensity), fit.calibration
     shown = []
     if intensity.ndim > 0:
         shown += _images(intensity, _host(fit.mean_lifetime), "Mean lifetime, amplitude-weighted")
-    if pooled is not None and pooled.decay is not None:
-        single = intensity.ndim == 0
-        model = _host(fit.curves(pooled.decay)) if single else pooled.curve
-        title = "Decay" if single else "Summed decay, with the model that set the shift"
-        width = fit.timing.bin_width
+    model, title = (
+        pooled.curve,
+        f"Summed decay, own fit of {counted(pooled.components, 'component')}",
+    )
+    if intensity.ndim == 0 and fit.curves is not None:
+        model, title = _host(fit.curves), "Decay"
+    if np.any(pooled.decay):
+        width = pooled.timing.bin_width
         shown.append(
             panels.decay(pooled.decay, width, model, pooled.response, pooled.fitted, title=title)
         )

@@ -67,7 +67,7 @@ def lifetime(
     margin = max(0.0, 0.1 * abs(low + high) - (high - low)) / 2 or (0.5 if high == low else 0.0)
     low, high = low - margin, high + margin
     least, most = max(least, 2 * low - high), min(most, 2 * high - low)
-    least, most = min(least, low), max(most, high)
+    least, most = min(least, low) - 0.01 * (high - low), max(most, high) + 0.01 * (high - low)
     cells = int(np.clip(2 * math.sqrt(values.size), 16, 128))
     index = np.clip((values - least) * (cells / (most - least)) + 1, 0, cells + 1).astype(np.intp)
     share = np.bincount(index, weights, cells + 2)[1:-1] / (weights.sum(dtype=np.float64) or 1.0)

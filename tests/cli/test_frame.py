@@ -91,7 +91,7 @@ def test_paths_in_a_config_start_at_its_folder(call, tmp_path):
     [
         ("gian = 2", "unknown setting 'gian'"),
         ("gain = ", "cannot be read as TOML"),
-        ("threads = 2.5", "2.5"),
+        ("threads = 2.5", "--threads"),
         ("gain = [1, 2]", "one value"),
         ("[gain]", "not a table"),
         ('command = "fit"', "flimfast fit"),
