@@ -1,0 +1,173 @@
+"""The ways from a chunk of prepared scenes to their intensity and lifetime maps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from flimfast.backend.devices import Array, to_host
+from flimfast.backend.fit import FitKernel, Status
+from flimfast.backend.hadamard import hadamard
+from flimfast.backend.tv import read_lifetimes, solve_tv
+from flimfast.singlepixel.scenes import Scenes
+
+# How a pixel's lifetime is read: see kernels/readout_args.h. Regularised images have less noise
+# than the inverse transform, so less signal stands out in them.
+REGULARISED = {"passes": 2, "threshold": 1.3, "edge_share": 0.05}
+PLAIN = {"passes": 0, "threshold": 3.0, "edge_share": 0.0}
+
+
+@dataclass
+class Maps:
+    """Images of a chunk, each ``(scene, size**2)``.
+
+    Attributes
+    ----------
+    images
+        ``(scene, channel, size**2)`` in the scenes' subspace. Channel 0 is the intensity.
+    reading
+        The settings that the lifetimes were read with, or None where a method gave them itself.
+    read_in
+        ``(scene,)``: where that holds, if only for some scenes.
+    gates
+        ``(scene, size**2, bin)``, where a method made the image of every gate.
+    """
+
+    images: Array
+    lifetime: Array
+    error: Array
+    reading: dict[str, float] | None = None
+    read_in: Array | None = None
+    gates: Array | None = None
+
+
+def direct(scenes: Scenes) -> Maps:
+    """Invert the transform, with zero for the patterns that were not shown."""
+    images = hadamard(scenes.device, scenes.subspace().spectrum, scale=1 / scenes.size)
+    return _with_lifetimes(scenes, images, PLAIN)
+
+
+def tv(scenes: Scenes, weight: float) -> Maps:
+    """Solve one total-variation problem that couples the temporal channels."""
+    space = scenes.subspace()
+    images, _ = solve_tv(
+        scenes.device, space.spectrum, scenes.precision, space.noise, weight=weight
+    )
+    return _with_lifetimes(scenes, images, REGULARISED)
+
+
+def tvrecon(scenes: Scenes, weight: float) -> Maps:
+    """Solve a total-variation problem for each gate, then fit each pixel by least squares."""
+    xp, device, size = scenes.xp, scenes.device, scenes.size
+    spectra = scenes.sampling.spectrum(scenes.differences().swapaxes(1, 2))
+    share = scenes.variance / scenes.variance.sum(axis=1, keepdims=True)
+    noise = scenes.subspace().noise[:, None] * xp.sqrt(share)
+    gates, _ = solve_tv(
+        device,
+        spectra.reshape(-1, 1, size**2),
+        scenes.precision,
+        noise.ravel(),
+        weight=0.5 * weight,
+        adaptive=False,
+    )
+    gates = xp.ascontiguousarray(gates.reshape(spectra.shape).swapaxes(1, 2))
+    intensity = gates.sum(axis=2)
+    lifetime = xp.full_like(intensity, np.nan)
+    if scenes.aligner is not None:
+        # Each gate's clipped noise adds up to a floor, so the background is judged by the peak too.
+        floor = 3 * scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
+        signal = intensity > xp.maximum(floor, 0.03 * intensity.max(axis=1, keepdims=True))
+        shifts, valid = to_host(scenes.shift), to_host(scenes.alignment.valid)
+        for scene in np.flatnonzero(to_host(scenes.finite)):
+            irf, period = scenes.alignment.instrument(scene)
+            fit = FitKernel(
+                device,
+                irf,
+                scenes.timing.bin_width,
+                period,
+                shift=shifts[scene],
+                estimator="weighted",
+                weights=np.ones(scenes.bins),
+                fitted=valid[scene],
+                min_photons=0,
+            )
+            lifetime[scene] = fit(gates[scene], mask=signal[scene])["mean_lifetime"]
+    maps = _with_images(scenes, intensity, lifetime, passes=0)
+    maps.gates = gates
+    return maps
+
+
+def network(scenes: Scenes, run: Callable[[Scenes], tuple[Array, Array]]) -> Maps:
+    """Run a trained network."""
+    intensity, lifetime = (image.reshape(len(image), -1) for image in run(scenes))
+    return _with_images(scenes, intensity, lifetime, passes=2)
+
+
+def read(
+    scenes: Scenes,
+    images: Array,
+    mixes: Array,
+    ratios: Array,
+    knots: Array,
+    settings: dict[str, float],
+) -> tuple[Array, Array]:
+    """Read a quantity and its error off channel images, as `read_lifetimes` does."""
+    sampling = scenes.sampling
+    noise = scenes.subspace().noise * np.float32(sampling.pixel_noise)
+    # With few patterns, pixels share their noise with those nearby.
+    reach = max(1, round((0.5 * scenes.size**2 / sampling.measured) ** 0.5))
+    return read_lifetimes(
+        scenes.device, images, mixes, noise, ratios, knots, reach=reach, **settings
+    )
+
+
+def _with_lifetimes(scenes: Scenes, images: Array, settings: dict[str, float]) -> Maps:
+    if scenes.aligner is None:
+        nothing = scenes.xp.full_like(images[:, 0], np.nan)
+        return Maps(images, nothing, nothing)
+    space = scenes.subspace()
+    lifetime, error = read(scenes, images, space.mixes, *space.knots(), settings)
+    return Maps(images, lifetime, error, settings)
+
+
+def _with_images(scenes: Scenes, intensity: Array, lifetime: Array, passes: int) -> Maps:
+    """Complete a method's own maps with the channels that they imply, and the errors of those."""
+    if scenes.aligner is None:
+        return Maps(intensity[:, None], lifetime, lifetime)
+    xp, space = scenes.xp, scenes.subspace()
+    images = space.images(intensity, lifetime)
+    error = _with_lifetimes(scenes, images, {"passes": passes}).error
+    error = xp.where(lifetime >= 0, xp.fmin(error, np.float32(space.lifetimes[-1])), np.nan)
+    return Maps(images, lifetime, error)
+
+
+def misfit(scenes: Scenes, images: Array) -> Array:
+    """Return the mean squared residual of each scene's measurements, over the noise variance."""
+    space = scenes.subspace()
+    residual = hadamard(scenes.device, images, scale=1 / scenes.size)
+    residual -= space.spectrum
+    residual /= space.noise[:, None, None]
+    residual *= residual
+    residual *= scenes.precision
+    entries = scenes.sampling.measured * images.shape[1]
+    return residual.reshape(len(images), -1).sum(axis=1) / entries
+
+
+def status(scenes: Scenes, maps: Maps, bounds: Array) -> Array:
+    """Return why each pixel has its lifetime, or has none. `bounds` is ``(scene or 1, 2)`` ns."""
+    xp = scenes.xp
+    codes = xp.full(maps.lifetime.shape, Status.NO_DECAY.value, np.uint8)
+    if scenes.aligner is not None:
+        noise = scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
+        intensity = maps.images[:, 0]
+        dim = intensity <= xp.maximum(5 * noise, 0.1 * intensity.max(axis=1, keepdims=True))
+        inside = (maps.lifetime > bounds[:, :1] * 1.0001) & (maps.lifetime < bounds[:, 1:] * 0.9999)
+        for where, code in (
+            (dim, Status.TOO_FEW_PHOTONS),
+            (maps.lifetime >= 0, Status.AT_BOUND),
+            (inside, Status.OK),
+        ):
+            codes = xp.where(where, np.uint8(code), codes)
+    return xp.where(scenes.finite[:, None], codes, np.uint8(Status.NOT_FINITE))

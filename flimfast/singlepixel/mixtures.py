@@ -1,0 +1,106 @@
+"""Two lifetimes that a scene shares, and each pixel's fraction of them."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flimfast.backend.arrays import as_numbers
+from flimfast.backend.devices import Array, Device, to_host
+from flimfast.backend.fit import FitKernel
+from flimfast.errors import InputError
+from flimfast.singlepixel import methods
+from flimfast.singlepixel.alignment import as_photon_counts
+from flimfast.singlepixel.scenes import Scenes
+
+
+def checked_lifetimes(lifetimes: ArrayLike | None, components: int) -> NDArray[np.float64]:
+    """Return the given lifetimes in ns, NaN where one is to be found."""
+    if components not in (1, 2):
+        raise InputError(f"components must be 1 or 2 for a reconstruction, not {components!r}.")
+    if lifetimes is None:
+        return np.full(2, np.nan)
+    if components == 1:
+        raise InputError("lifetimes are those of two components. Give components=2 with them.")
+    if isinstance(lifetimes, list | tuple):
+        lifetimes = [np.nan if value is None else value for value in lifetimes]
+    values = to_host(as_numbers(lifetimes, "lifetimes")).astype(np.float64)
+    if values.shape != (2,) or (values <= 0).any() or np.isinf(values).any():
+        raise InputError("Give two positive lifetimes in ns, with None for one that is unknown.")
+    if values[0] == values[1]:
+        raise InputError("The two lifetimes must differ.")
+    return values
+
+
+def shared_lifetimes(scenes: Scenes, given: NDArray[np.float64]) -> Array:
+    """Return ``(scene, 2)`` lifetimes, shortest first: as given, or fitted to the full field.
+
+    Every pair of patterns adds up to the full field, so that decay holds all the photons.
+    """
+    found = np.tile(given, (len(scenes.counts), 1))
+    if np.isnan(given).any():
+        grid = scenes.subspace().lifetimes
+        free = np.isnan(given)[:, None]
+        bounds = np.where(free, grid[[0, -1]], given[:, None])
+        decays = as_photon_counts(scenes.curve, scenes.curve_variance)
+        means = np.nan_to_num(to_host(scenes.mean_lifetime)).clip(grid[2], grid[-3])
+        shifts, valid = to_host(scenes.shift), to_host(scenes.alignment.valid)
+        for scene, decay in enumerate(decays):
+            irf, period = scenes.alignment.instrument(scene)
+            # Both orders are tried, since a given lifetime may be the shorter or the longer one.
+            starts = means[scene] * np.array([[0.5, 1.5], [1.5, 0.5]])
+            fit = FitKernel(
+                Device(1),
+                irf,
+                scenes.timing.bin_width,
+                period,
+                shift=shifts[scene],
+                components=2,
+                fitted=valid[scene],
+                lifetimes=starts.clip(*bounds.T),
+                lifetime_bounds=bounds,
+                precise=True,
+            )(np.stack([decay, decay]))
+            usable = np.isfinite(fit["lifetimes"]).all(axis=1)
+            found[scene] = fit["lifetimes"][np.where(usable, fit["chi2"], np.inf).argmin()]
+    return scenes.device.table(np.sort(found).astype(np.float32))
+
+
+def unmix(scenes: Scenes, maps: methods.Maps, lifetimes: Array) -> tuple[Array, Array]:
+    """Return the fractions by amplitude ``(scene, pixel, 2)`` and their error, and update `maps`.
+
+    The share of the photons that have the longer lifetime comes from a least-squares fit in the
+    channels, whose noise is white. A network's mean lifetime gives that share as it is.
+    """
+    xp = scenes.xp
+    short, long = lifetimes[:, :1], lifetimes[:, 1:]
+    gap = xp.maximum(long - short, 1e-6 * long)
+    share, error = ((maps.lifetime - short) / gap).clip(0, 1), maps.error / gap
+    if maps.reading is not None:
+        knots = xp.arange(2, dtype=np.float32)
+        ratios = xp.broadcast_to(knots, lifetimes.shape)
+        mixes = _photon_mixes(scenes, xp.where(lifetimes > 0, lifetimes, 1))
+        fitted, spread = methods.read(scenes, maps.images, mixes, ratios, knots, maps.reading)
+        # Where the two are too alike to be told apart, the mean lifetime stands as it is.
+        apart = gap > 0.05 * long
+        if maps.read_in is not None:
+            apart &= maps.read_in[:, None]
+        share, error = xp.where(apart, fitted, share), xp.where(apart, spread, error)
+        maps.lifetime = xp.where(apart, short + share * gap, maps.lifetime)
+        maps.error = xp.where(apart, error * gap, maps.error)
+    amplitude = (1 - share) / short + share / long
+    longer = share / long / amplitude
+    return xp.stack([1 - longer, longer], -1), (error / (short * long * amplitude**2)).clip(0, 1)
+
+
+def _photon_mixes(scenes: Scenes, lifetimes: Array) -> Array:
+    """Return the mixes of channels that read both components' photons, and the second's."""
+    xp, space = scenes.xp, scenes.subspace()
+    components = space.interpolate(space.signatures * space.recorded[:, :, None], lifetimes)
+    atoms = xp.concatenate([components, space.flat[:, :, None]], axis=2).astype(np.float64)
+    # The background is allowed for only as far as the scene may hold any.
+    ridge = xp.full((len(atoms), 1, 3), 1e-12)
+    ridge[:, 0, 2] += (space.noise * scenes.size / scenes.plausible_background) ** 2
+    rows = atoms.swapaxes(1, 2)
+    photons = xp.linalg.inv(rows @ atoms + xp.eye(3) * ridge) @ rows
+    return xp.stack([photons[:, 0] + photons[:, 1], photons[:, 1]], axis=1)

@@ -1,0 +1,109 @@
+"""Intensity and lifetime images from time-resolved single-pixel measurements."""
+
+from __future__ import annotations
+
+from os import PathLike
+
+from numpy.typing import ArrayLike
+
+from flimfast.backend.devices import Device, select_device
+from flimfast.decay.irf import IrfLike
+from flimfast.decay.timing import Timing
+from flimfast.singlepixel.checks import with_time_axis
+from flimfast.singlepixel.patterns import Patterns
+from flimfast.singlepixel.plan import ReconstructPlan
+from flimfast.singlepixel.result import Reconstruction
+
+
+def reconstruct(
+    counts: ArrayLike,
+    timing: Timing | None,
+    patterns: Patterns,
+    irf: IrfLike | None = None,
+    method: str = "auto",
+    *,
+    signed: bool = False,
+    components: int = 1,
+    lifetimes: ArrayLike | None = None,
+    dark: ArrayLike | None = None,
+    flat: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    shift: float | None = None,
+    weight: float = 1.0,
+    model: str | PathLike[str] | None = None,
+    channel: int | None = None,
+    device: str | Device | None = None,
+    threads: int | None = None,
+) -> Reconstruction:
+    """Return the intensity and lifetime images behind single-pixel measurements.
+
+    A pattern ``p`` of +1 and -1 is shown as its +1 pixels and then its -1 pixels, so that
+    ``counts[p, 0, t] - counts[p, 1, t] = sum_x p[x] * decay[x, t]``. Each scene is reconstructed
+    by itself, with its own laser shift and noise level.
+
+    Parameters
+    ----------
+    counts
+        ``(..., pattern, 2, time)``, or ``(..., pattern, time)`` differences if `signed`.
+    timing
+        Bin width and laser period in ns. None for data with one gate or no time axis.
+    patterns
+        The patterns, in the order of measurement.
+    irf
+        An array on the data's bins, a `Recording` or a `Reference`. None estimates it.
+    method
+        ``"net"`` is the trained network, ``"tv"`` total variation and ``"direct"`` the inverse
+        transform. ``"auto"`` takes ``net`` for data like those it was trained on, and else ``tv``.
+        ``"netflics"`` and ``"tvrecon"`` are the two methods of the Net-FLICS paper.
+    components, lifetimes
+        With 2, the scene shares two lifetimes and each pixel gets its fractions. Give them in
+        ns, with None for one that is to be found.
+    dark
+        Counts without a sample: a number for each gate or a curve, at exposure 1, or a whole
+        scene's measurement at the same exposures.
+    flat
+        The illumination, ``(size, size)`` at any scale. It is scaled to a mean of 1.
+    exposure
+        For each pattern, or ``(pattern, 2)``, in any unit. Intensities are then for one unit.
+    shift
+        How much later than the IRF the pulse comes, in ns. None finds it for each scene.
+    weight
+        A factor on the regularisation of ``tv`` and ``tvrecon``, which follows from the noise.
+    model
+        The path of a network from ``flimfast train``, in place of the shipped one.
+    channel
+        The detector whose curve to take from an IRF recording of several.
+    device, threads
+        "cpu" or "cuda" (by default where the counts lie), and the CPU threads to use.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from flimfast.singlepixel.simulate import Instrument
+    >>> instrument = Instrument(size=16, patterns=128)
+    >>> photons = np.pad(np.full((8, 8), 2000.0), 4)
+    >>> counts = instrument.measure(photons, 0.8, np.random.default_rng(0))
+    >>> image = reconstruct(counts, instrument.timing, instrument.patterns, instrument.irf, "tv")
+    >>> print(image.intensity[8, 8].round(-2), image.lifetime[8, 8].round(1), image.lifetime[0, 0])
+    2000.0 0.8 nan
+    """
+    counts = with_time_axis(counts, timing, patterns, signed)
+    plan = ReconstructPlan(
+        timing,
+        patterns,
+        counts.shape[-1],
+        irf,
+        method,
+        signed=signed,
+        components=components,
+        lifetimes=lifetimes,
+        dark=dark,
+        flat=flat,
+        exposure=exposure,
+        shift=shift,
+        weight=weight,
+        model=model,
+        channel=channel,
+        device=select_device(counts, device, threads),
+    )
+    return plan(counts)
