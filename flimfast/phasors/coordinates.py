@@ -168,9 +168,11 @@ class Phasor:
             return complex(*values)
         if values.ndim or not 0 <= values < math.inf:
             raise InputError(f"A component is a lifetime in ns or a (g, s), not {component!r}.")
-        return complex(lifetime_phasor(values, self._frequency() * self.harmonics[0]))
+        return complex(lifetime_phasor(values, self.known_frequency * self.harmonics[0]))
 
-    def _frequency(self) -> float:
+    @property
+    def known_frequency(self) -> float:
+        """`frequency`, or an error that says how to give it."""
         if self.frequency is None:
             raise InputError(
                 "Lifetimes need the laser's frequency, which these phasors do not hold. "
@@ -180,7 +182,7 @@ class Phasor:
 
     def _omega(self) -> Any:
         """Return the angular frequency in rad/ns, shaped to broadcast against `g`."""
-        omega = [2e-3 * math.pi * self._frequency() * n for n in self.harmonics]
+        omega = [2e-3 * math.pi * self.known_frequency * n for n in self.harmonics]
         if not isinstance(self.harmonic, tuple):
             return omega[0]
         shape = (-1,) + (1,) * self.intensity.ndim

@@ -187,6 +187,7 @@ def prepare(
     threads: int | None,
 ) -> tuple[Phasor, float, int]:
     """Return the filtered foreground of one harmonic, the threshold and the filter's width."""
+    phasor = on_host(phasor).select()
     level = _level(phasor, threshold)
     keep = np.isfinite(phasor.intensity) & np.isfinite(phasor.g) & np.isfinite(phasor.s)
     keep &= phasor.intensity > level

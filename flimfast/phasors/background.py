@@ -1,0 +1,133 @@
+"""Each pixel's flat background, from its own decay and from what all pixels share.
+
+The bins before the pulse also hold the end of the earlier pulse's decay, so they do not give the
+background. Three equal windows of the late decay do, but with a few hundred photons that would
+more than double a phasor's noise. Dark counts are the same in all pixels and afterpulses go with
+intensity, so a pixel is given ``level + share * intensity`` unless its own windows prove otherwise.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flimfast.fitting.calibration import Calibration
+from flimfast.phasors.weights import EARLY, INTENSITY, LATE, MIDDLE, Curve
+
+_NEVER = 1e60  # A noise against which no pixel's own estimate counts.
+
+
+class Background(NamedTuple):
+    """What all pixels say about the background of one, in counts a bin.
+
+    Attributes
+    ----------
+    level, share, spread
+        A pixel of intensity ``I`` has ``level + share * I``, with a variance of ``spread * I**2``.
+    noise
+        The variance of a window's mean, for each count a bin.
+    usual, slowest
+        The share of a decay that survives from one window to the next: typically, and at most.
+    """
+
+    level: float = 0.0
+    share: float = 0.0
+    spread: float = 0.0
+    noise: float = _NEVER
+    usual: float = 0.0
+    slowest: float = 0.0
+
+
+def before_calibration(table: Curve, calibration: Calibration) -> Background:
+    """Expect no background, give or take a tenth of the photons."""
+    window = int(np.count_nonzero(table[LATE]))
+    if not window:
+        return Background()
+    width, bins = calibration.timing.bin_width, table.shape[1]
+    seen = calibration.lifetimes[calibration.shares > 0.05]
+    slowest = math.exp(-window * width / max(0.8 * bins * width, 1.5 * seen.max(initial=0)))
+    usual = min(math.exp(-window * width / 2.5), slowest)
+    return Background(0.0, 0.0, (0.1 / bins) ** 2, 1 / window, usual, min(slowest, 0.95))
+
+
+def probe_weights(table: Curve) -> Curve:
+    """Return the rows of `find_background`: intensity, the windows, and one that sees noise."""
+    ripple = np.zeros(table.shape[1])
+    calm = np.flatnonzero(table[EARLY] + table[MIDDLE] + table[LATE])
+    fours = calm[: len(calm) // 4 * 4].reshape(-1, 4)
+    ripple[fours[np.ptp(fours, axis=1) == 3]] = 1, -3, 3, -1  # Blind to any parabola.
+    return np.vstack([table[[INTENSITY, EARLY, MIDDLE, LATE]], ripple])
+
+
+def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Background:
+    """Share out the pooled decay's background, from each pixel's sums under `probe_weights`."""
+    usable = np.isfinite(sums[:, 0])
+    intensity, *windows, ripple = np.array((sums if usable.all() else sums[usable]).T, np.float64)
+    pixels, total = len(intensity), float(intensity.sum())
+    prior = before_calibration(table, calibration)._replace(spread=0.0)
+    if total <= 0:
+        return prior
+    share = calibration.background / calibration.decay.sum()
+    prior = prior._replace(share=share)
+    if pixels == 1 or prior.noise == _NEVER:
+        return prior._replace(noise=_NEVER)
+    early, middle = (float(window.mean()) for window in windows[:2])
+    usual = (middle - share * total / pixels) / max(early - share * total / pixels, 1e-300)
+    prior = prior._replace(usual=min(max(usual, 0.0), prior.slowest))
+
+    # The variance for each count: 1 for photons, more for analogue detectors, 0 for a model.
+    roughness = np.square(probe_weights(table)[-1]) @ calibration.decay.clip(0)
+    gain = ripple @ ripple / roughness * calibration.decay.sum() / total if roughness else 1.0
+    chance = 4 * math.sqrt(2 * (intensity @ intensity)) / total
+    if gain < 0.01 or abs(gain - 1) > chance + 0.1:
+        prior = prior._replace(noise=prior.noise * max(gain, 1e-12))
+
+    dim = intensity <= np.median(intensity)
+    dimness = 1 - intensity[dim].mean() * pixels / total
+    if dimness > 0.05 and share > 0:
+        own, variance = own_background(*(window[dim].mean() for window in windows), prior)
+        # Were all of the background dark counts, the dim half would have this much more.
+        gap = share * total / pixels * dimness
+        found = (own - share * intensity[dim].mean()) / gap
+        error = variance / dim.sum() / gap**2
+        dark = min(max((found + 0.5 * error) / (1 + error), 0.0), 1.0)
+        prior = prior._replace(level=dark * share * total / pixels, share=(1 - dark) * share)
+
+    own, variance = own_background(*windows, prior)
+    left = own - prior.level - prior.share * intensity
+    excess = left @ left - (1.3 + chance / 2) * variance.sum()
+    return prior._replace(spread=max(excess, 0.0) / (intensity @ intensity))
+
+
+def own_background(early: Any, middle: Any, late: Any, prior: Background) -> Any:
+    """Return the constant under an exponential through three windows' means, and its variance.
+
+    This and the next two functions serve arrays, and single pixels inside the CPU kernel.
+    """
+    drop = early - middle
+    survival = (middle - late) * drop / (drop * drop + 1e-100)
+    survival = np.minimum(np.maximum(survival, 0.0), prior.slowest)
+    decay = (middle - late) * survival / (1 - survival)
+    square = np.maximum(survival, prior.usual) ** 2
+    counts = square * (square * np.abs(early) + 4 * np.abs(middle)) + np.abs(late) + prior.noise
+    loss = (1 - np.maximum(survival, prior.usual)) ** 2
+    # A mixture's late decay is not quite one exponential.
+    return late - decay, prior.noise * counts / (loss * loss) + 1e-3 * decay * decay
+
+
+def pixel_background(intensity: Any, own: Any, variance: Any, prior: Background) -> Any:
+    """Blend a pixel's own estimate with what all pixels say."""
+    expected = prior.level + prior.share * intensity
+    departure = own - expected
+    # A pixel that departs by well over 4 standard deviations is not like the others.
+    surprise = np.minimum(departure * departure / (16 * variance), 1e10)
+    trust = prior.spread * intensity * intensity + variance * surprise * surprise * surprise
+    return expected + departure * (trust / (trust + variance))
+
+
+def coordinate_scale(intensity: Any, signal: Any) -> Any:
+    """Return ``1 / signal``, or NaN for a pixel that is empty or flat."""
+    lit = (intensity > 0) & (signal > 0.02 * intensity)
+    return lit / (signal * lit)
