@@ -200,6 +200,8 @@ class FitJob(Job):
         }
 
     def _plan(self, recording: Recording, shared: Shared) -> FitPlan:
+        if recording.metadata.get("domain") == "frequency":
+            raise InputError("This file holds phase steps, not decays. Use flimfast segment.")
         if self.binning and recording.dims[-3:-1] != ("Y", "X"):
             raise InputError("--binning needs an image, and this file holds only curves.")
         irf: IrfLike | None = recording.metadata.get("irf")

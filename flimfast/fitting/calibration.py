@@ -10,20 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flimfast.backend.fit import response_table
-from flimfast.decay.irf import IrfLike, Reference, prepare_irf
+from flimfast.decay.irf import IrfLike, Reference, prepare_irf, reference_curve
 from flimfast.decay.shape import Curve, find_rise, photon_size
 from flimfast.decay.timing import Timing
 from flimfast.decay.window import valid_bins
 from flimfast.fitting.alignment import align
-from flimfast.fitting.options import MOST_COMPONENTS
-from flimfast.fitting.pooled import CARRY, NO_TAIL, SHIFT, TAIL, WIDTH, PooledSearch, Trial
+from flimfast.fitting.pooled import CARRY, NO_TAIL, SHIFT, WIDTH, PooledSearch
+from flimfast.fitting.selection import fit_dye, select_model
 
-# A further component must lower the deviance by more than chance does once in a thousand times,
-# and by more for each photon than the small errors of any measured response explain.
-_BY_CHANCE = 14.0
-_PER_PHOTON = 3e-5
 _EVIDENCE_OF_A_PULSE = 9.0
-_RESOLVED_WIDTH = 0.7  # sigma, in bins
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +105,35 @@ def calibrate(
     (0.3, array([0.5, 3. ]))
     """
     pooled = np.asarray(decay, np.float64)
-    prepared = None if irf is None else prepare_irf(irf, timing, len(pooled), channel)
+    prepared, source = response_of(irf, timing, len(pooled), channel)
     fitted = valid_bins(pooled, timing) if fitted is None else fitted
-    return search_pooled(pooled, timing, prepared, source_of(irf), shift, fitted, poisson, {})
+    return search_pooled(pooled, timing, prepared, source, shift, fitted, poisson, {})
 
 
-def source_of(irf: IrfLike | None) -> str:
-    """Name where a response comes from."""
-    return "estimated" if irf is None else "reference" if isinstance(irf, Reference) else "measured"
+def response_of(
+    irf: IrfLike | None, timing: Timing, bins: int, channel: int | None
+) -> tuple[Curve | None, str]:
+    """Return the prepared response, or None where it must be estimated, and name its source."""
+    if irf is None:
+        return None, "estimated"
+    prepared = prepare_irf(irf, timing, bins, channel)
+    if not isinstance(irf, Reference):
+        return prepared, "measured"
+    # Deconvolving a dye amplifies its noise, so a smooth response is better wherever one fits.
+    decay = reference_curve(irf, timing, bins, channel)
+    fitted = valid_bins(decay, timing)
+    photons = np.where(fitted, decay.clip(0) / photon_size(decay[fitted]), 0.0)
+    search = PooledSearch(photons, timing, fitted, None, [SHIFT, WIDTH], {})
+    instrument, lifetime = _first_guess(search)
+    if lifetime is not None:
+        dye = fit_dye(search, instrument, float(irf.lifetime))
+        period = search.period(dye.instrument)
+        if search.reduced(dye) < 1 + 3 * math.sqrt(2 / fitted.sum()):
+            cycle = None if period is None else period / timing.bin_width
+            smooth = response_table(search.response(dye.instrument), dye.instrument[SHIFT], cycle)
+            if smooth.sum() > 0.999:
+                return smooth / smooth.sum(), "reference"
+    return prepared, "reference"
 
 
 def search_pooled(
@@ -129,36 +145,28 @@ def search_pooled(
     fitted: NDArray[np.bool_],
     poisson: bool,
     terms: dict[str, Any],
+    asked: int = 1,
 ) -> Calibration:
-    """`calibrate` for a prepared response, with the kernel's ``terms`` for scatter and blank."""
+    """`calibrate` for a prepared response, with the kernel's ``terms`` for scatter and blank.
+
+    ``asked`` is the number of components that the user expects.
+    """
     size, offset = _photon_scale(decay[fitted], poisson)
     photons = np.where(fitted, decay / size + offset, 0.0)
     free = [SHIFT, WIDTH] if irf is None else [SHIFT] if shift is None else []
-    search = PooledSearch(photons, timing, fitted, irf, free, terms)
-    foot, _, peak = find_rise(photons)
-    sigma = min(max((peak - foot) / 8, 0.5), math.exp(search.highest[WIDTH]))
-    instrument = np.array([0.0, math.log(sigma), NO_TAIL, 0.5 * (timing.period is None)])
-    if timing.period is None:
-        free.append(CARRY)
-
-    response, period = search.response(instrument), search.period(instrument)
-    level = float(decay[fitted].mean())
-    flat = np.full(len(decay), level)
-    nothing = Calibration(
-        timing, response, source, shift or 0.0, timing.period, fitted, decay, flat
-    )
-    if fitted.sum() < 5 or photons.sum() < 5:
-        return replace(nothing, background=level)
-    start = align(photons, fitted, response, None if period is None else period / timing.bin_width)
-    if start.evidence < _EVIDENCE_OF_A_PULSE:
-        return replace(nothing, background=level)
-    instrument[SHIFT] = start.shift if SHIFT in free else (shift or 0.0) / timing.bin_width
-    ladder = _add_components(search, instrument, start.lifetime * timing.bin_width)
-    if search.width(ladder[-1].instrument) < _RESOLVED_WIDTH:
-        search, ladder = _without_the_rise(search, ladder)
-    best = ladder[-1] = _simplest_instrument(search, ladder[-1])
+    search = PooledSearch(photons, timing, fitted, irf, free, terms, asked)
+    instrument, lifetime = _first_guess(search)
+    level, response = float(decay[fitted].mean()), search.response(instrument)
+    given = timing, response, source, shift or 0.0, timing.period, fitted
+    nothing = Calibration(*given, decay, np.full(len(decay), level), background=level)
+    if lifetime is None:
+        return nothing
+    if SHIFT not in free:
+        instrument[SHIFT] = nothing.shift / timing.bin_width
+    search, ladder = select_model(search, instrument, lifetime)
+    best = ladder[-1]
     if not math.isfinite(best.deviance):
-        return replace(nothing, background=level)
+        return nothing
 
     response, moved = search.response(best.instrument), float(best.instrument[SHIFT])
     if irf is None:  # Put the estimate where the pulse is, as far as the window allows.
@@ -176,11 +184,28 @@ def search_pooled(
         period=search.period(best.instrument),
         curve=(best.curve - offset) * size,
         background=(best.background - offset) * size,
-        chi2=_reduced(search, best),
+        chi2=search.reduced(best),
         lifetimes=simpler[-1][0],
         shares=simpler[-1][1],
         simpler=simpler,
     )
+
+
+def _first_guess(search: PooledSearch) -> tuple[Curve, float | None]:
+    """An instrument and a lifetime in ns to start from. The lifetime is None without a pulse."""
+    foot, _, peak = find_rise(search.photons)
+    sigma = min(max((peak - foot) / 8, 0.5), math.exp(search.highest[WIDTH]))
+    instrument = np.array([0.0, math.log(sigma), NO_TAIL, 0.0])
+    if search.timing.period is None:
+        search.free.append(CARRY)
+        instrument[CARRY] = 0.5
+    if search.fitted.sum() < 5 or search.total < 5:
+        return instrument, None
+    width, period = search.timing.bin_width, search.period(instrument)
+    cycle = None if period is None else period / width
+    start = align(search.photons, search.fitted, search.response(instrument), cycle)
+    instrument[SHIFT] = max(start.shift, search.lowest[SHIFT])
+    return instrument, start.lifetime * width if start.evidence > _EVIDENCE_OF_A_PULSE else None
 
 
 def _photon_scale(decay: Curve, poisson: bool) -> tuple[float, float]:
@@ -188,96 +213,3 @@ def _photon_scale(decay: Curve, poisson: bool) -> tuple[float, float]:
     size = photon_size(decay, whole_counts=poisson)
     lowest = min(float(decay.min()) / size, 0.0)
     return size, max(-lowest, lowest**2 / 6)
-
-
-def _reduced(search: PooledSearch, trial: Trial) -> float:
-    parameters = 2 * len(trial.lifetimes) + 1 + len(search.free)
-    return trial.deviance / max(int(search.fitted.sum()) - parameters, 1)
-
-
-def _add_components(search: PooledSearch, instrument: Curve, lifetime: float) -> list[Trial]:
-    """Return the best fit with one, two, ... components, up to the last that is significant."""
-    systematic = _PER_PHOTON * float(search.photons @ search.fitted)
-    precision = max(0.1, systematic / 300)
-
-    def needed(trial: Trial) -> float:
-        return max(_BY_CHANCE * max(_reduced(search, trial), 1.0), systematic)
-
-    def refined(trial: Trial, instrument: Curve | None = None) -> Trial:
-        start = trial.instrument if instrument is None else instrument
-        return search.refine(start, trial.lifetimes, trial.shares, precision)
-
-    ladder = [search.refine(instrument, np.array([lifetime]), np.ones(1), precision)]
-    most = min(MOST_COMPONENTS, (int(search.fitted.sum()) - 3) // 4)
-    while True:
-        best = ladder[-1]
-        if not needed(best) < best.deviance < math.inf:
-            return ladder
-        if len(ladder) < most:
-            richer = refined(search.split(best))
-            if best.deviance - richer.deviance > needed(richer):
-                ladder.append(richer)
-                continue
-        if WIDTH not in search.free or TAIL in search.free:
-            return ladder
-        # Most detectors' responses fall more slowly than they rise.
-        search.free.append(TAIL)
-        tail = search.width(best.instrument) * 0.7
-        skewed = best.instrument + np.array([-tail, -0.3, math.log(tail) - NO_TAIL, 0])
-        richer = refined(best, skewed.clip(search.lowest, search.highest))
-        if not best.deviance - richer.deviance > needed(richer):
-            search.free.remove(TAIL)
-            return ladder
-        ladder[-1] = richer
-
-
-def _without_the_rise(
-    search: PooledSearch, ladder: list[Trial]
-) -> tuple[PooledSearch, list[Trial]]:
-    """Leave out the bins of a pulse that is narrower than a bin, if they mislead the fit.
-
-    A histogram does not say where in its bin such a pulse lies, so the model of those bins can
-    be wrong. The decay after them is exact for any position.
-    """
-    instrument, bins = ladder[0].instrument.copy(), search.bins
-    irf, period = search.response(instrument), search.period(instrument)
-    cycle = None if period is None else period / search.timing.bin_width
-    pulse = int(response_table(irf, instrument[SHIFT], cycle).argmax())
-    if SHIFT in search.free:
-        near = np.arange(pulse - 4, pulse + 5)
-        if cycle is not None and abs(cycle - bins) < 0.5:
-            counts = search.photons[near % bins]
-        else:
-            counts = np.where((near >= 0) & (near < bins), search.photons[near % bins], 0.0)
-        top = 3 + int(counts[3:7].argmax())
-        before, peak, after, later = (counts[top - 1 : top + 3] - counts[top - 3]).clip(1e-9)
-        survival = min(max(later / after, 0.1), 1.0)
-        # The rising bins are as full as the part of them that lies after the pulse.
-        arrival = near[top] + 1 - min(survival * (peak + survival * before) / after, 2.0)
-        core = np.where(irf > 0.02 * irf.max(), irf, 0)
-        moved = arrival - 0.5 - float(core @ np.arange(bins) / core.sum())
-        instrument[SHIFT] = moved if cycle is None else math.remainder(moved, cycle)
-    fitted = search.fitted & (response_table(irf, instrument[SHIFT], cycle) < 0.01)
-    if fitted.sum() < 5:
-        return search, ladder
-    free = [parameter for parameter in search.free if parameter == CARRY]
-    rest = replace(search, fitted=fitted, free=free)
-    rest.anchor, rest.window = search.anchor, search.window
-    other = _add_components(rest, instrument, float(ladder[0].lifetimes[0]))
-    gain = ladder[-1].deviance - other[-1].deviance
-    chance = _BY_CHANCE * max(_reduced(rest, other[-1]), 1.0)
-    better = gain > chance or (len(other) < len(ladder) and gain > -chance)
-    return (rest, other) if better else (search, ladder)
-
-
-def _simplest_instrument(search: PooledSearch, best: Trial) -> Trial:
-    """Drop a shift, and earlier pulses, that the decay gives no evidence of."""
-    plausible = search.irf is not None and abs(best.instrument[SHIFT]) < 3 * best.shift_error
-    for parameter, tolerance in ((CARRY, 1.0), (SHIFT, 4.0)):
-        if parameter in search.free and (parameter == CARRY or plausible):
-            instrument = best.instrument.copy()
-            instrument[parameter] = 0.0
-            (plain,) = search.evaluate(instrument[None], best.lifetimes, best.shares)
-            if plain.deviance < best.deviance + tolerance:
-                best = plain._replace(shift_error=best.shift_error)
-    return best

@@ -94,9 +94,21 @@ class Model:
         if not found.components:
             return np.ones(len(found.curve))
         # With the background subtracted, its variance is still there.
-        floor = 0.03 if found.decay[found.fitted].min() < 0 else 0.003
+        floor = 0.03 if self._signed else 0.001
         variance = found.curve.clip(0) + floor * abs(found.curve).max()
         return variance.sum() / variance
+
+    @property
+    def _signed(self) -> bool:
+        return bool(self.calibration.decay[self.calibration.fitted].min() < 0)
+
+    @cached_property
+    def noisy_share(self) -> float:
+        """The mean of a bin's Poisson variance over the variance that its weight assumes."""
+        curve = self.calibration.curve.clip(0)
+        if self.weights is None or self._signed or not self.calibration.components:
+            return 1.0
+        return float((curve * self.weights)[self.fitted].mean() / curve.sum())
 
     @property
     def least_photons(self) -> float:

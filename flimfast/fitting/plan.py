@@ -12,14 +12,14 @@ import numpy as np
 from flimfast.backend.arrays import Array, array_module, as_numbers, on_gpu, to_host
 from flimfast.backend.devices import Device, select_device
 from flimfast.backend.pool import pool_decays
-from flimfast.decay.irf import IrfLike, blank_curve, prepare_irf
+from flimfast.decay.irf import IrfLike, blank_curve
 from flimfast.decay.recording import Recording
 from flimfast.decay.shape import Curve, find_rise
 from flimfast.decay.timing import Timing
 from flimfast.decay.window import valid_bins
 from flimfast.errors import InputError
 from flimfast.fitting.blocks import blocks, tile_labels
-from flimfast.fitting.calibration import Calibration, search_pooled, source_of
+from flimfast.fitting.calibration import Calibration, response_of, search_pooled
 from flimfast.fitting.model import Model
 from flimfast.fitting.options import FitOptions
 from flimfast.fitting.pileup import correct_pileup
@@ -73,8 +73,7 @@ class FitPlan:
             raise InputError("shift moves the IRF, so it needs one. An estimate has no shift.")
         self.device = select_device(None, device, threads)
         channel, blank = self.options.channel, self.options.blank
-        self._source = source_of(irf)
-        self._irf = None if irf is None else prepare_irf(irf, timing, self.bins, channel)
+        self._irf, self._source = response_of(irf, timing, self.bins, channel)
         self._blank = None if blank is None else blank_curve(blank, timing, self.bins, channel)
         self._chosen = self.options.chosen_bins(timing, self.bins)
         self._runner: Runner | None = None
@@ -178,7 +177,15 @@ class FitPlan:
         terms = {"scatter": options.scatter, "blank": self._blank}
         poisson = options.estimator != "lsq" or decay.min() >= 0
         return search_pooled(
-            decay, self.timing, self._irf, self._source, options.shift, fitted, poisson, terms
+            decay,
+            self.timing,
+            self._irf,
+            self._source,
+            options.shift,
+            fitted,
+            poisson,
+            terms,
+            options.components,
         )
 
     def _checked(self, counts: Array, mask: Array) -> tuple[Array, Array]:
@@ -206,6 +213,8 @@ def plan_for(
             raise InputError(
                 "Each channel has its own IRF and shift. Fit each of recording.split_channels()."
             )
+        if counts.metadata.get("domain") == "frequency":
+            raise InputError("These are phase steps, not decays. Use ff.read_phasor.")
         options = {"channel": counts.channels[0]} | options
         counts, timing = counts.counts, timing or counts.timing
     counts = as_numbers(counts, "counts")

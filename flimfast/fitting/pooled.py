@@ -25,6 +25,7 @@ from flimfast.decay.timing import Timing
 SHIFT, WIDTH, TAIL, CARRY = range(4)
 NO_TAIL = -5.0
 _ROUNDS = 25
+Limits = tuple[float, float] | None
 
 
 class Trial(NamedTuple):
@@ -36,6 +37,7 @@ class Trial(NamedTuple):
     photons: Curve
     background: float
     curve: Curve
+    limits: Limits
     shift_error: float = 0.0
 
     @property
@@ -43,6 +45,11 @@ class Trial(NamedTuple):
         """Each component's share of the photons."""
         positive = self.photons.clip(1e-9 * abs(self.photons).max() + 1e-30)
         return positive / float(positive.sum())
+
+    @property
+    def start(self) -> tuple[Curve, Curve]:
+        """The lifetimes and shares, for another fit to start from."""
+        return self.lifetimes, self.shares
 
 
 @dataclass
@@ -56,15 +63,20 @@ class PooledSearch:
     free: list[int]
     terms: dict[str, Any]
     """The kernel's options for scatter and a blank."""
+    asked: int = 1
     device: Device = field(default_factory=lambda: Device(threads=1))
 
     def __post_init__(self) -> None:
-        self.bins = len(self.photons)
+        self.bins, self.total = len(self.photons), float(self.photons @ self.fitted)
         self.window = (np.flatnonzero(self.fitted)[-1] + 1) * self.timing.bin_width
         self.anchor = int(self.window / self.timing.bin_width) // 3
         widest = math.log(max(self.anchor / 3, 1))
         self.lowest = np.array([-np.inf, math.log(0.1), NO_TAIL, 0.0])
         self.highest = np.array([np.inf, widest, widest, 1.0])
+        gap = (self.timing.period or math.inf) > 1.02 * self.window
+        self.may_miss_the_rise = self.irf is None and gap
+        if self.may_miss_the_rise:
+            self.lowest[SHIFT] = int(self.fitted.argmax()) - self.anchor - 2
         self._responses: dict[tuple[float, float], Curve] = {}
 
     def response(self, instrument: Curve) -> Curve:
@@ -92,7 +104,9 @@ class PooledSearch:
         """Roughly the response's sigma, in bins."""
         return 0.4 / float(self.response(instrument).max())
 
-    def evaluate(self, instruments: Curve, lifetimes: Curve, shares: Curve) -> list[Trial]:
+    def evaluate(
+        self, instruments: Curve, lifetimes: Curve, shares: Curve, limits: Limits
+    ) -> list[Trial]:
         """Fit the decay once for each row of ``instruments``, from these starting values."""
         count, components = len(instruments), lifetimes.shape[-1]
         starts = [np.broadcast_to(a, (count, components)) for a in (lifetimes, shares)]
@@ -113,6 +127,7 @@ class PooledSearch:
                 fitted=self.fitted,
                 lifetimes=starts[0][rows],
                 shares=starts[1][rows],
+                lifetime_bounds=None if limits is None else [limits] * components,
                 min_photons=0,
                 precise=True,
                 **self.terms,
@@ -128,11 +143,23 @@ class PooledSearch:
                     found[:components] if usable else starts[1][row],
                     float(found[2 * components]),
                     maps["curves"][group].astype(np.float64),
+                    limits,
                 )
         return [trials[row] for row in range(count)]
 
-    def refine(self, instrument: Curve, lifetimes: Curve, shares: Curve, enough: float) -> Trial:
-        """Move the free parameters until the deviance can fall by less than ``enough``."""
+    def refine(
+        self,
+        instrument: Curve,
+        lifetimes: Curve,
+        shares: Curve,
+        enough: float,
+        limits: Limits = None,
+        goal: float = math.inf,
+    ) -> Trial:
+        """Move the free parameters until the deviance can fall by less than ``enough``.
+
+        The search gives up once a deviance of ``goal`` is far out of reach.
+        """
         best, step = None, np.zeros(4)
         for _ in range(_ROUNDS):
             width = self.width(instrument)
@@ -140,7 +167,7 @@ class PooledSearch:
             probes = np.where(instrument + 0.01 > self.highest, -0.01, 0.01)[self.free]
             instruments = np.tile(instrument, (len(self.free) + 1, 1))
             instruments[np.arange(len(self.free)) + 1, self.free] += probes * reach
-            here, *beside = self.evaluate(instruments, lifetimes, shares)
+            here, *beside = self.evaluate(instruments, lifetimes, shares, limits)
             if best is not None and not here.deviance < best.deviance:
                 step /= 3
                 if not (abs(step[self.free]) > 0.004 * reach).any():
@@ -154,7 +181,7 @@ class PooledSearch:
             move, gain, errors = self._step(here, beside, probes)
             if SHIFT in self.free:
                 best = best._replace(shift_error=float(errors[0] * reach[0]))
-            if gain < enough or gained < enough / 4:
+            if gain < enough or gained < enough / 2 or here.deviance - 2 * gain > goal:
                 break
             step[self.free] = move * reach / max(abs(move).max(), 1)
             instrument = (best.instrument + step).clip(self.lowest, self.highest)
@@ -177,11 +204,16 @@ class PooledSearch:
         move = covariance @ gradient
         return move, float(move @ gradient), np.sqrt(covariance.diagonal().clip(0))
 
-    def split(self, trial: Trial) -> Trial:
-        """Return the best fit with one more component, for the same instrument."""
-        lifetimes, shares = trial.lifetimes, trial.shares
+    def split(self, trial: Trial, limits: Limits) -> list[Trial]:
+        """Fit with a further short and a further long component. The better fit comes first."""
+        lifetimes, shares = trial.start
         shorter = np.append(1.2 * lifetimes, lifetimes.min() / 3), np.append(0.8 * shares, 0.2)
         longer = np.append(0.8 * lifetimes, lifetimes.max() * 2.5), np.append(0.85 * shares, 0.15)
-        starts = np.array([shorter, longer])
-        trials = self.evaluate(np.tile(trial.instrument, (2, 1)), starts[:, 0], starts[:, 1])
-        return min(trials, key=lambda trial: trial.deviance)
+        starts, instruments = np.array([shorter, longer]), np.tile(trial.instrument, (2, 1))
+        trials = self.evaluate(instruments, starts[:, 0], starts[:, 1], limits)
+        return sorted(trials, key=lambda trial: trial.deviance)
+
+    def reduced(self, trial: Trial) -> float:
+        """The deviance for each degree of freedom."""
+        parameters = 2 * len(trial.lifetimes) + 1 + len(self.free)
+        return trial.deviance / max(int(self.fitted.sum()) - parameters, 1)

@@ -14,6 +14,7 @@ from flimfast.backend.fit import FitKernel, Status
 from flimfast.fitting.blocks import binned, blocks
 from flimfast.fitting.model import Model
 from flimfast.fitting.pileup import correct_pileup
+from flimfast.fitting.selection import PER_PHOTON
 from flimfast.fitting.shared import SharedLifetimes
 
 Maps = dict[str, Array]
@@ -73,10 +74,19 @@ class Runner:
     def _fit(self, maps: Maps, counts: Array, mask: Array) -> None:
         radius = self.model.options.binning
         self.kernel(counts, maps, mask, radius, curves="curves" in maps)
+        if self.model.weights is not None:
+            self._rescale(maps)
         if self._shifted is not None and maps["status"].size <= self.model.pixels:
             xp = array_module(counts)
             moved = self._shifted(counts, None, mask, radius)["lifetimes"] - maps["lifetimes"]
             xp.hypot(maps["lifetime_errors"], xp.nan_to_num(moved), out=maps["lifetime_errors"])
+
+    def _rescale(self, maps: Maps) -> None:
+        """Least-squares weights are those of one photon, with a floor in the empty bins."""
+        radius, share = self.model.options.binning, self.model.noisy_share
+        photons = binned(maps["intensity"][..., None], radius)[..., 0]
+        maps["chi2"] /= abs(photons).clip(1e-30) * np.float32(share)
+        maps["lifetime_errors"] /= np.float32(share**0.5)
 
     @cached_property
     def _shifted(self) -> FitKernel | None:
@@ -121,7 +131,7 @@ class Runner:
         gain = simple["chi2"] * (freedom + 2 * (asked - have)) - maps["chi2"] * freedom
         noise = maps["chi2"] if options.estimator == "lsq" else 1.0
         # The tolerance for each photon covers rounding, and the errors of a measured response.
-        systematic = 0.0 if options.estimator == "lsq" else 3e-5 * maps["intensity"]
+        systematic = 0.0 if options.estimator == "lsq" else PER_PHOTON * maps["intensity"]
         justified = (gain > _BY_CHANCE * noise + systematic) & (
             maps["status"] <= Status.AT_BOUND.value
         )
