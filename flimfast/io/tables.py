@@ -26,6 +26,8 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _LAYOUT_LINES = 200
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-"})
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_COMMA_NUMBER = re.compile(r"\d,\d")
+_SEPARATING_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
 _UNUSUAL_NUMBER = re.compile(r"_|(^|\n)0\d")  # float() accepts 1_2 and 007, which are names
 
 
@@ -72,11 +74,12 @@ def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
 
 
 def _cell(value: object) -> str:
-    if value is None or value != value:
-        return ""
     text = str(value)
-    if hasattr(value, "__float__") and not isinstance(value, str):
-        return text
+    if not isinstance(value, str):
+        if value is None or text in ("nan", "<NA>"):
+            return ""
+        if hasattr(value, "__float__"):
+            return text
     if _FORMULA.match(text):
         text = "'" + text
     # Where the list separator is a semicolon, an unquoted one would start a new cell.
@@ -118,9 +121,11 @@ def read_table(path: str | os.PathLike[str], text: Collection[str] = ()) -> pd.D
         rows = _split(io.StringIO(content), separator)
     except csv.Error as error:
         raise InputError(f"{path.name} is not a table ({error}). Save it as CSV.") from None
+    if rows and "\n" in rows[-1].cells[-1] and content.count('"') % 2:
+        raise InputError(f"{path.name} has a quote that is never closed. Remove or close it.")
     if len(rows) < 2:
         raise InputError(f"{path.name} has no rows of data below a header. Export it again.")
-    start = _find_header(rows)
+    start = _find_header(rows, text)
     header, body = rows[start], rows[start + 1 :]
     _check_rows(path, header, body)
     width = len(header.cells)
@@ -128,8 +133,8 @@ def read_table(path: str | os.PathLike[str], text: Collection[str] = ()) -> pd.D
     columns = list(zip(*[(row.cells + [""] * width)[:width] for row in body], strict=True))
 
     marks = decimal_marks(cell for row in body[:_LAYOUT_LINES] for cell in row.cells)
-    if not marks and separator != ";":
-        marks = {"."} if not any("," in cell for cells in columns for cell in cells) else set()
+    if not marks and separator != ";" and not any(map(_COMMA_NUMBER.search, map("\n".join, columns))):
+        marks = {"."}
     table: dict[str, Any] = {}
     for position, (name, cells) in enumerate(zip(header.cells, columns, strict=True), start=1):
         if not name and not any(cells):
@@ -171,6 +176,8 @@ def _find_separator(content: str) -> str:
     lines = content.split("\n", _LAYOUT_LINES)[:_LAYOUT_LINES]
     agreeing = {}
     for separator in "\t;, ":
+        if separator == "," and not any(map(_SEPARATING_COMMA.search, lines)):
+            continue
         try:
             rows = _split(lines, separator)
         except csv.Error:
@@ -182,7 +189,7 @@ def _find_separator(content: str) -> str:
     return max(agreeing, key=agreeing.__getitem__, default=",")
 
 
-def _find_header(rows: list[_Row]) -> int:
+def _find_header(rows: list[_Row], expected: Collection[str]) -> int:
     """Return the index of the fullest row above the numbers."""
     rows = rows[:_LAYOUT_LINES]
     numeric = [
@@ -195,10 +202,10 @@ def _find_header(rows: list[_Row]) -> int:
     is_data = [2 * len(found & number_columns) > len(number_columns) for found in numeric]
     first = next((k for k in range(1, len(rows)) if all(is_data[k : k + 2])), len(rows) - 1)
 
-    def rank(k: int) -> tuple[bool, int, bool]:
-        touches_next = rows[k + 1].line == rows[k].line + 1
-        names = set(rows[k].cells) - {""}
-        return not is_data[k], len(names), touches_next and bool(number_columns)
+    def rank(k: int) -> tuple[bool, int, bool, bool]:
+        names = set(map(str.casefold, rows[k].cells)) - {""}
+        touches_data = bool(number_columns) and rows[first].line - rows[k].line == first - k
+        return not is_data[k], len(names), not names.isdisjoint(expected), touches_data
 
     return max(range(first), key=rank)
 
