@@ -11,8 +11,7 @@ namespace {
 
 constexpr Index kGrain = 1 << 18;       // Floats that are worth a thread.
 constexpr Index kTileFloats = 1 << 16;  // A tile stays in the second-level cache,
-constexpr Index kNarrowestTile = 64;    // unless its rows would be too short to stream.
-constexpr Index kLongestTile = 4096;
+constexpr Index kNarrowestTile = 32;    // unless its rows would be too short to stream.
 
 // The row with `changes` sign changes is their Gray code with its bits reversed.
 std::vector<int> rows_by_sequency(Index length) {
@@ -54,8 +53,9 @@ void hadamard(const HadamardArgs& given, const Cpu& cpu) {
   const Index block = args.length * args.inner;
   if (args.outer * block == 0) return;
 
-  // H(8 n) = H(8) x H(n): a block too long for tiles is eight shorter ones and one more pass.
-  if (!args.rows && block > kGrain && (args.length > kLongestTile || args.inner < kNarrowestTile)) {
+  // H(8 n) = H(8) x H(n), which gives threads eight short blocks and then tiles of one pass.
+  const bool threads_would_idle = cpu.threads > 1 && args.outer < 4 * cpu.threads;
+  if (!args.rows && block > kGrain && args.length > 8 && threads_would_idle) {
     hadamard(
         {args.source, args.target, nullptr, 8 * args.outer, args.length / 8, args.inner, 0, 1, 0},
         cpu);
@@ -63,15 +63,14 @@ void hadamard(const HadamardArgs& given, const Cpu& cpu) {
     return;
   }
 
-  const Index narrowest = args.length > kLongestTile ? 16 : kNarrowestTile;
-  args.tile_width = block <= kGrain
-                        ? args.inner
-                        : std::min(args.inner, std::max(kTileFloats / args.length, narrowest));
+  args.tile_width = args.inner;
+  if (args.rows || args.length <= 8) {
+    args.tile_width = std::min(args.inner, std::max(kTileFloats / args.length, kNarrowestTile));
+  }
   const Index tile = args.length * args.tile_width;
   const Index tiles = args.outer * ((args.inner + args.tile_width - 1) / args.tile_width);
-  const bool copies = args.rows || (args.tile_width < args.inner && args.length > 8);
   const auto hadamard_tiles = FF_FOR_TARGET(cpu, hadamard_tiles);
-  parallel_for(cpu, tiles, kGrain / tile, copies ? tile * sizeof(float) : 0,
+  parallel_for(cpu, tiles, kGrain / tile, args.rows ? tile * sizeof(float) : 0,
                [&](Index begin, Index end, void* workspace) {
                  hadamard_tiles(args, begin, end, workspace);
                });

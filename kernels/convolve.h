@@ -23,26 +23,28 @@ struct Points {
   static constexpr int pitch = 1, member = 0, members = 1;
   FF_INLINE void finish_pass() const {}
 #endif
-  FF_INLINE Complex<V>& operator[](int point) const { return first[point * pitch]; }
+  FF_INLINE Complex<V>* at(int point) const { return first + point * pitch; }
 };
 
 template <int kRadix, bool kInverse, bool kTwiddled, class V>
 FF_INLINE void butterfly_steps(Points<V> z, FourierPass pass, const FourierStep* steps,
                                const Complex<ScalarOf<V>>* twiddles) {
+  const auto apart = z.at(pass.apart) - z.first;
   for (int i = pass.begin + z.member; i < pass.end; i += z.members) {
     const FourierStep step = steps[i];
+    Complex<V>* point = z.at(step.point);
+    const Complex<ScalarOf<V>>* factors = twiddles + step.other;
     Complex<V> x[kRadix];
     FF_UNROLL
     for (int j = 0; j < kRadix; ++j) {
-      x[j] = z[step.point + j * pass.apart];
-      if (kInverse) x[j] = x[j].swapped();
-      if (kInverse && kTwiddled && j > 0) x[j] = x[j] * (twiddles + step.other)[j];
+      x[j] = kInverse ? point[j * apart].swapped() : point[j * apart].copy();
+      if (kInverse && kTwiddled && j > 0) x[j] = x[j] * factors[j];
     }
     fourier(x);
     FF_UNROLL
     for (int j = 0; j < kRadix; ++j) {
-      if (!kInverse && kTwiddled && j > 0) x[j] = x[j] * (twiddles + step.other)[j];
-      z[step.point + j * pass.apart] = kInverse ? x[j].swapped() : x[j];
+      if (!kInverse && kTwiddled && j > 0) x[j] = x[j] * factors[j];
+      point[j * apart].set(kInverse ? x[j].swapped() : x[j].copy());
     }
   }
 }
@@ -84,13 +86,14 @@ FF_INLINE void convolve_points(const ConvolveArgs& args, Points<V> z) {
   for (int i = pass.begin + z.member; i < pass.end; i += z.members) {
     const FourierStep step = steps[i];
     const Complex<float>* factors = filter + 4 * (i - pass.begin);
-    const auto mix = [](Complex<V> own, Complex<V> other, Complex<float> a, Complex<float> b) {
+    const auto mix = [](const Complex<V>& own, const Complex<V>& other, const Complex<float>& a,
+                        const Complex<float>& b) {
       return Complex<V>{own.re * a.re - own.im * a.im + other.re * b.re + other.im * b.im,
                         own.re * a.im + own.im * a.re + other.re * b.im - other.im * b.re};
     };
-    const Complex<V> positive = z[step.point], negative = z[step.other];
-    z[step.point] = mix(positive, negative, factors[0], factors[1]);
-    z[step.other] = mix(negative, positive, factors[2], factors[3]);
+    const Complex<V> positive = z.at(step.point)->copy(), negative = z.at(step.other)->copy();
+    z.at(step.point)->set(mix(positive, negative, factors[0], factors[1]));
+    z.at(step.other)->set(mix(negative, positive, factors[2], factors[3]));
   }
   z.finish_pass();
 

@@ -17,42 +17,37 @@ FF_INLINE void prefetch_row(const float* row, Index width, Index stride) {
   for (Index i = 0; i <= width; i += 16) prefetch_bytes(row, 4 * (kRowsAhead * stride + i));
 }
 
-// Transforms some columns in the workspace, where rows lie close and can be reordered.
-void transform_tile(const HadamardArgs& args, Index corner, Index width, float* tile) {
+// Transforms some columns in the workspace, and reorders their rows on the way in or out.
+void transform_in_order(const HadamardArgs& args, Index corner, Index width, float* tile) {
   const Index length = args.length, inner = args.inner;
   const float* source = args.source + corner;
   float* target = args.target + corner;
-  const int* source_rows = args.adjoint ? args.rows : nullptr;
-  const int* target_rows = args.adjoint ? nullptr : args.rows;
-  const bool whole = width == inner;
-
-  if (inner == 1 && source_rows) {
-    for (Index row = 0; row < length; ++row) tile[source_rows[row]] = source[row];
-  } else if (!whole || source_rows) {
-    for (Index row = 0; row < length; ++row) {
-      if (!whole) prefetch_row(source + row * inner, width, inner);
-      copy_scaled(source + row * inner, tile + (source_rows ? source_rows[row] : row) * width,
-                  width, 1);
-    }
-  }
-  hadamard_blocks(whole && !source_rows ? source : tile, tile, 1, length, width);
-  if (whole && !target_rows) {
-    copy_scaled(tile, target, length * width, args.scale);
+  const int* rows = args.rows;
+  const float scale = args.scale;
+  if (inner == 1 && args.adjoint) {
+    for (Index row = 0; row < length; ++row) tile[rows[row]] = source[row] * scale;
+    hadamard_blocks(tile, target, 1, length, 1);
   } else if (inner == 1) {
-    const float scale = args.scale;
-    for (Index row = 0; row < length; ++row) target[row] = tile[target_rows[row]] * scale;
+    hadamard_blocks(source, tile, 1, length, 1);
+    for (Index row = 0; row < length; ++row) target[row] = tile[rows[row]] * scale;
   } else {
     for (Index row = 0; row < length; ++row) {
-      if (!whole) prefetch_row(target + row * inner, width, inner);
-      copy_scaled(tile + (target_rows ? target_rows[row] : row) * width, target + row * inner,
-                  width, args.scale);
+      prefetch_row(source + row * inner, width, inner);
+      copy_scaled(source + row * inner, tile + (args.adjoint ? rows[row] : row) * width, width, 1);
+    }
+    hadamard_blocks(tile, tile, 1, length, width);
+    for (Index row = 0; row < length; ++row) {
+      prefetch_row(target + row * inner, width, inner);
+      copy_scaled(tile + (args.adjoint ? row : rows[row]) * width, target + row * inner, width,
+                  scale);
     }
   }
 }
 
 }  // namespace
 
-// Tiles are counted across the columns first. The workspace holds one, if hadamard.cpp says so.
+// Tiles are counted across the columns first. With `rows`, the workspace holds one. Without,
+// a tile is a whole block unless its length is 8 or less.
 void hadamard_tiles(const HadamardArgs& args, Index begin, Index end, void* workspace) {
   const Index length = args.length, inner = args.inner, block = length * inner;
   if (!args.rows && args.tile_width == inner) {
@@ -70,8 +65,8 @@ void hadamard_tiles(const HadamardArgs& args, Index begin, Index end, void* work
     const Index column = tile % tiles_across * args.tile_width;
     const Index corner = tile / tiles_across * block + column;
     const Index width = vmin(args.tile_width, inner - column);
-    if (args.rows || length > 8) {
-      transform_tile(args, corner, width, static_cast<float*>(workspace));
+    if (args.rows) {
+      transform_in_order(args, corner, width, static_cast<float*>(workspace));
       continue;
     }
     float* target = args.target + corner;

@@ -3,17 +3,21 @@
 namespace flimfast::FF_TARGET {
 namespace {
 
+constexpr Index kAheadBytes = 2048;
+
 template <class Count>
-void pool_range(const PoolArgs& args, const Count* counts, Index begin, Index end,
-                void* workspace) {
+void pool_range(const PoolArgs args, const Count* counts, Index begin, Index end, void* workspace) {
   using Partial = typename Pooling<Count>::Partial;
   Partial* partials = static_cast<Partial*>(workspace);
   const int bins = args.bins;
-  const Index cells = Index(args.regions) * bins;
+  const Index cells = Index(args.regions) * bins, row_bytes = bins * Index(sizeof(Count));
   for (; begin < end; begin += kMostPartialRows) {
     for (Index cell = 0; cell < cells; ++cell) partials[cell] = 0;
     for (Index row = begin; row < vmin(begin + kMostPartialRows, end); ++row) {
       const Count* curve = counts + row * bins;
+      for (Index byte = 0; byte < vmin<Index>(row_bytes, kAheadBytes); byte += 64) {
+        prefetch_bytes(curve, vmax(row_bytes, kAheadBytes) + byte);
+      }
       const int region = region_of(args, row);
       if (region < 0 || (may_be_flawed<Count>(args) && any_flawed(curve, 0, 1, bins))) continue;
       Partial* partial = partials + Index(region) * bins;
