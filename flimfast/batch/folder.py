@@ -21,9 +21,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from flimfast.batch.job import Writer
-from flimfast.batch.provenance import checksum
+from flimfast.batch.provenance import checksum, is_unchanged
 from flimfast.errors import InputError
-from flimfast.io.results import LEDGER, RECORD, file_entry, read_ledger, read_record
+from flimfast.io.results import LEDGER, RECORD, read_ledger, read_record
 
 _PARTIAL = ".flimfast-partial-"
 _REPLACED = ".flimfast-replaced-"
@@ -53,11 +53,9 @@ def writing(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def write_durably(path: Path, contents: bytes | memoryview) -> None:
-    """Write a file through to the disk, so that a power cut cannot leave it named but empty."""
-    with path.open("wb") as file:
-        file.write(contents)
-        file.flush()
+def _flush(path: Path) -> None:
+    """Wait for the disk, so that a power cut cannot leave a renamed file empty."""
+    with path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
@@ -144,8 +142,7 @@ class OutputFolder:
         """
         temporary = self.staging / destination.name
         write(temporary)
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        _flush(temporary)
         free = next(path for path in _numbered(destination) if self._is_free(path, ledger))
         key, new = self._key(free), checksum(temporary)
         # Both versions count as ours until the new one is in place.
@@ -165,7 +162,8 @@ class OutputFolder:
         return bool(ours) and path.is_file() and checksum(path) in ours
 
     def _save_ledger(self, entries: Mapping[str, Any]) -> None:
-        write_durably(self.staging / LEDGER, json.dumps(entries).encode())
+        (self.staging / LEDGER).write_bytes(json.dumps(entries).encode())
+        _flush(self.staging / LEDGER)
         (self.staging / LEDGER).replace(self.path / LEDGER)
 
     def _recover(self) -> None:
@@ -192,17 +190,13 @@ class OutputFolder:
             ours = {}
         # The record goes last, since it says which files are ours.
         for path in sorted(replaced.iterdir(), key=lambda path: path.name == RECORD):
-            if path.name in ours and _is_unchanged(path, ours[path.name]):
+            if path.name in ours and (path.name == RECORD or is_unchanged(path, ours[path.name])):
                 path.unlink()
             else:
                 path.rename(
                     next(p for p in _numbered(target / path.name) if not os.path.lexists(p))
                 )
         replaced.rmdir()
-
-
-def _is_unchanged(path: Path, entry: Mapping[str, int] | None) -> bool:
-    return path.is_file() and (entry is None or file_entry(path.read_bytes()) == entry)
 
 
 def _numbered(path: Path) -> Iterator[Path]:

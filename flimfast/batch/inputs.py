@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,8 +62,15 @@ def require_some(paths: list[Path], sources: list[Path]) -> None:
         )
 
 
-def search(sources: list[Path], ignore: Iterable[Path] = ()) -> Found:
-    """Expand absolute sources. One that matches nothing stays, so that it can be reported."""
+def search(
+    sources: list[Path],
+    ignore: Iterable[Path] = (),
+    depends_on: Callable[[Path], Iterable[Path]] = lambda path: (),
+) -> Found:
+    """Expand absolute sources. One that matches nothing stays, so that it can be reported.
+
+    A file that another input depends on, such as its mask, is not an input itself.
+    """
     ignored = {os.path.realpath(path) for path in ignore}
     paths: list[Path] = []
     left_out: list[Path] = []
@@ -78,9 +85,11 @@ def search(sources: list[Path], ignore: Iterable[Path] = ()) -> Found:
                 paths.append(match)
     # The same file may be reached by several routes.
     unique = {os.path.realpath(path): path for path in sorted(paths, reverse=True)}
+    serving = {os.path.realpath(other) for path in unique.values() for other in depends_on(path)}
+    accounted = serving | unique.keys()
     return Found(
-        sorted(path.parent.resolve() / path.name for path in unique.values()),
-        sorted(path for path in left_out if os.path.realpath(path) not in unique),
+        sorted(p.parent.resolve() / p.name for real, p in unique.items() if real not in serving),
+        sorted(path for path in left_out if os.path.realpath(path) not in accounted),
     )
 
 

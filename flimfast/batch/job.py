@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Writer = Callable[[Path], object]
 READING_OPTIONS = ("period", "frequency", "bin_width", "channel", "frames", "axes", "variable")
+# These say where a result is computed, and are no reason to compute it again.
+PLACE_SETTINGS = ("device", "threads")
 
 
 def read_recording(path: Path, reading: Mapping[str, Any]) -> Recording:

@@ -41,6 +41,8 @@ class SharedTurns:
     def memory(self, file_size: int) -> Iterator[Callable[[Any], None]]:
         """Wait for memory. Call the context's value with the data, once they are read."""
 
+        share = 0
+
         def expected() -> float:
             return self._budget if self._largest is None else max(self._largest, file_size)
 

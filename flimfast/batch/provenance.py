@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from flimfast.errors import InputError
-from flimfast.io.results import plain, read_record
+from flimfast.io.results import file_entry, plain, read_record
 
 Stamp = tuple[int, int, int]
 
@@ -69,6 +69,11 @@ def folder_name(path: Path, command: str) -> str:
     return f"{stem}-{command}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:10]}"
 
 
+def is_unchanged(path: Path, entry: Mapping[str, int]) -> bool:
+    """Return whether a file of a result is as its record describes it."""
+    return path.is_file() and file_entry(path.read_bytes()) == entry
+
+
 def current_record(folder: Path, path: Path, recipe: str) -> Mapping[str, Any] | None:
     """Return a result's record if it is whole, and made by this recipe from the input as it is."""
     try:
@@ -76,7 +81,7 @@ def current_record(folder: Path, path: Path, recipe: str) -> Mapping[str, Any] |
         made_from = record["input"]
         if record.get("recipe") != recipe or made_from["path"] != str(path):
             return None
-        if any((folder / n).stat().st_size != f["size"] for n, f in record["files"].items()):
+        if not all(is_unchanged(folder / name, entry) for name, entry in record["files"].items()):
             return None
         # A file that was only touched or copied over has another stamp, and the same checksum.
         same = list(stamp(path)) == made_from["stamp"] or checksum(path) == made_from["sha256"]

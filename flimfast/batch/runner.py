@@ -15,10 +15,10 @@ from flimfast import __version__
 from flimfast.batch import provenance, summary
 from flimfast.batch.folder import OutputFolder
 from flimfast.batch.inputs import Source, as_sources, require_some, search
-from flimfast.batch.job import Job
+from flimfast.batch.job import PLACE_SETTINGS, Job
 from flimfast.batch.local import LocalPool
 from flimfast.batch.watch import changes
-from flimfast.batch.work import Failure, Staged, Work
+from flimfast.batch.work import Current, Failure, Staged, Work
 from flimfast.errors import InputError
 from flimfast.io.results import SavedResult, read_record
 
@@ -61,7 +61,7 @@ class Run:
     files
         What the job made from all results, such as a table of features.
     remarks
-        What the job has to say about the whole run.
+        What the user should know about the whole run.
     """
 
     folder: Path
@@ -134,10 +134,12 @@ def run(
         from flimfast.backend.devices import select_device
 
         select_device(None, job.device, job.threads)
-    find = partial(search, sources, [*job.files, output])
+    find = partial(search, sources, [*job.files, output], job.depends_on)
     found = find()
     if not watch:
         require_some(found.paths, sources)
+    for absent in (path for path in found.paths if watch and not path.exists()):
+        tell(Event("note", text=f"There is nothing at {absent} yet."))
     if found.left_out:
         names = ", ".join(path.name for path in found.left_out[:8])
         more = f" and {len(found.left_out) - 8} more" if len(found.left_out) > 8 else ""
@@ -189,6 +191,7 @@ class _Runner:
     def __post_init__(self) -> None:
         self.result = Run(self.folder.path)
         self._states: dict[Path, Failure | None] = {}
+        self._remarks: list[str] = []
 
     def watch(self, find: Callable[[], list[Path]]) -> None:
         """Take files as they come. Ctrl-C between files is the ordinary end."""
@@ -212,7 +215,8 @@ class _Runner:
         work = self._plan(paths)
         self.tell(Event("start", count=len(wanted)))
         refresh = time.monotonic() + _REFRESH_SECONDS
-        for path, ending in self.pool.map(work.process, self.job, wanted):
+        skipping = ((path, Current()) for path in wanted)
+        for path, ending in self.pool.map(work.process, self.job, wanted) if work else skipping:
             self._note(path, ending)
             # A long run can be looked at while it goes on, for a twentieth of its time at most.
             if (began := time.monotonic()) > refresh:
@@ -225,9 +229,10 @@ class _Runner:
             raise
         self._summarise()
 
-    def _plan(self, paths: Sequence[Path]) -> Work:
+    def _plan(self, paths: Sequence[Path]) -> Work | None:
+        """Return the work, or None where inputs share a step and all their results are there."""
         job = self.job
-        settings = {k: v for k, v in job.settings.items() if k not in ("device", "threads")}
+        settings = {k: v for k, v in job.settings.items() if k not in PLACE_SETTINGS}
         dependencies = provenance.checksums(job.files)
         recipe = [__version__, job.command, settings, dependencies, self.scale]
         work = Work(replace(job), "", dependencies, self.folder.path, self.folder.staging)
@@ -238,7 +243,7 @@ class _Runner:
         readable = [contents[path] for path in paths if not isinstance(contents[path], Failure)]
         work = replace(work, recipe=provenance.digest([recipe, readable]))
         if all(current is True for _, current in self.pool.map(work.check, job, paths)):
-            return work
+            return None
         return replace(
             work, shared=self.pool.call(partial(job.prepare, _Inputs(self, work, paths)))
         )
@@ -265,9 +270,9 @@ class _Runner:
     def _summarise(self) -> None:
         result = self.result
         written = summary.write_summary(
-            self.folder, self.job, self._states, result.remarks, self.scale
+            self.folder, self.job, self._states, self._remarks, self.scale
         )
-        result.summary, result.report, result.rows = written
+        result.summary, result.report, result.rows, result.remarks = written
 
     def _finish(self, paths: Sequence[Path]) -> None:
         if type(self.job).finish is Job.finish or not paths:
@@ -276,7 +281,7 @@ class _Runner:
         with self.folder.ledger() as ledger:
             results = [SavedResult(folder, read_record(folder)) for folder in folders]
             made = self.pool.call(partial(self.job.finish, results, self.output))
-            self.result.remarks = list(self.job.remarks(results))
+            self._remarks = list(self.job.remarks(results))
             self.result.files = [self.folder.publish(ledger, *file) for file in made.items()]
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from flimfast import __version__
-from flimfast.batch.folder import write_durably
 from flimfast.batch.job import Channel, Job, Outcome
 from flimfast.io import results
 from flimfast.io.results import plain, qualified
@@ -82,19 +81,21 @@ def describe(job: Job, outcome: Outcome) -> dict[str, Any]:
 
 
 def write(folder: Path, contents: Contents, outcome: Outcome, record: Mapping[str, Any]) -> None:
-    """Write a result into a new folder, its record last."""
+    """Write a result into a new folder, its record last.
+
+    Waiting for the disk would cost as much as a fit. What a power cut damages is found by the
+    checksums in the record, and is made again.
+    """
     folder.mkdir()
     files = {}
     for name, data in contents:
-        write_durably(folder / name, data)
+        (folder / name).write_bytes(data)
         files[name] = results.file_entry(data)
     for name, writer in outcome.files.items():
         writer(folder / name)
-        data = (folder / name).read_bytes()
-        write_durably(folder / name, data)
-        files[name] = results.file_entry(data)
+        files[name] = results.file_entry((folder / name).read_bytes())
     text = json.dumps(plain({**record, "files": files}), indent=1, allow_nan=False)
-    write_durably(folder / results.RECORD, text.encode())
+    (folder / results.RECORD).write_bytes(text.encode())
 
 
 def _of_all(channels: Sequence[Channel], kind: str) -> dict[str, Any]:

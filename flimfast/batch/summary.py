@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from flimfast.batch.folder import OutputFolder
-from flimfast.batch.job import Job
+from flimfast.batch.job import PLACE_SETTINGS, Job
 from flimfast.batch.provenance import digest, folder_name
 from flimfast.batch.work import Failure
 from flimfast.errors import InputError
@@ -20,6 +20,7 @@ from flimfast.report.index import Entry, Row, write_index
 
 _LEADING = ("file", "channel", "status")
 _TRAILING = ("flags", "notes", "error", "command", "path", "result")
+FIXED_COLUMNS = _LEADING + _TRAILING
 
 
 def write_settings(folder: OutputFolder, job: Job, call: Mapping[str, Any]) -> Path:
@@ -41,11 +42,11 @@ def write_summary(
     states: Mapping[Path, Failure | None],
     remarks: Sequence[str],
     scale: tuple[float, float] | None,
-) -> tuple[Path, Path, list[dict[str, Any]]]:
+) -> tuple[Path, Path, list[dict[str, Any]], list[str]]:
     """Write the table and the page for all results in the folder, whichever run made them.
 
-    `states` has this run's inputs so far, each with its failure if any. Returns both paths, and
-    this run's rows.
+    `states` has this run's inputs so far, each with its failure if any. Returns both paths,
+    this run's rows, and the remarks with any that the folder calls for.
     """
     names = {folder_name(path, job.command): path for path in states}
     with folder.ledger() as ledger:
@@ -68,18 +69,37 @@ def write_summary(
             Entry(Path(f["path"]), f["command"], name, error=f["cause"], trace=f["trace"])
             for name, f in sorted(failures.items(), key=lambda item: item[1]["path"])
         ]
+        remarks = [*remarks, *_mixed_settings(entries)]
         entries = failed + entries
         rows = [row for entry in entries for row in _rows(entry)]
         values = [key for entry in entries for row in entry.rows for key in row.values]
         columns = [key for key in dict.fromkeys([*_LEADING, *values]) if key not in _TRAILING]
-        table = csv_text(rows, [*columns, *_TRAILING]).encode(errors="replace")
+        table = csv_text(map(_on_one_line, rows), [*columns, *_TRAILING]).encode(errors="replace")
         summary = folder.publish(ledger, folder.path / "summary.csv", _put(table))
         page = folder.publish(
             ledger,
             folder.path / "index.html",
             lambda path: write_index(path, folder.path, entries, summary.name, remarks, scale),
         )
-    return summary, page, [row for row in rows if row["result"] in names]
+    return summary, page, [row for row in rows if row["result"] in names], remarks
+
+
+def _on_one_line(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: " ".join(value) if isinstance(value, list) else value for key, value in row.items()
+    }
+
+
+def _mixed_settings(entries: Sequence[Entry]) -> Iterator[str]:
+    """Yield a warning for each command whose results cannot simply be compared."""
+    distinct: dict[str, dict[int, Mapping[str, Any]]] = {}
+    for entry in entries:
+        distinct.setdefault(entry.command, {})[id(entry.settings)] = entry.settings
+    for command, settings in distinct.items():
+        first, *others = settings.values()
+        differing = {key for other in others for key in first if other.get(key) != first[key]}
+        if names := ", ".join(sorted(differing - set(PLACE_SETTINGS))):
+            yield f"The `{command}` results in this folder come from runs that differ in: {names}."
 
 
 def _entries(folder: Path) -> list[Entry]:
@@ -151,9 +171,9 @@ def _rows(entry: Entry) -> Iterator[dict[str, Any]]:
             "file": entry.path.name,
             "channel": row.channel,
             "status": "ok",
-            **{key: value for key, value in row.values.items() if key not in _LEADING},
-            "flags": "\n".join(row.flags),
-            "notes": "\n".join(row.notes),
+            **{key: value for key, value in row.values.items() if key not in FIXED_COLUMNS},
+            "flags": row.flags,
+            "notes": list(row.notes),
             **place,
             "result": entry.folder,
         }

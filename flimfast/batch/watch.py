@@ -27,7 +27,7 @@ def changes(job: Job, search: Callable[[], list[Path]]) -> Iterator[tuple[list[P
         of_all = tuple(map(stamp_or_none, job.files))
         earlier, seen = seen, {}
         for path in search():
-            own = tuple(map(stamp_or_none, [path, *companions(path), *_sources(job, path)]))
+            own = tuple(map(stamp_or_none, [path, *companions(path), *job.depends_on(path)]))
             if own[0] is not None:
                 same = path in earlier and earlier[path][0] == own + of_all
                 seen[path] = earlier[path] if same else (own + of_all, time.monotonic())
@@ -41,10 +41,3 @@ def changes(job: Job, search: Callable[[], list[Path]]) -> Iterator[tuple[list[P
             yield list(resting), changed
         # Searching a large tree must not keep a file server busy.
         time.sleep(max(QUIET_SECONDS / 4, 4 * searched))
-
-
-def _sources(job: Job, path: Path) -> list[Path]:
-    try:
-        return list(job.depends_on(path))
-    except (ValueError, OSError):
-        return []  # reported when the input is taken

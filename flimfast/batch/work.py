@@ -71,13 +71,13 @@ class Work:
 
     def fingerprint(self, job: Job, turns: Turns, path: Path) -> str | Failure:
         """Return a checksum of an input and of the files that go with it."""
-        with _caught() as failures:
+        with _caught(path) as failures:
             return provenance.digest([provenance.checksum(path), self._sources(job, path)])
         return failures[0]
 
     def check(self, job: Job, turns: Turns, path: Path) -> bool | Failure:
         """Return whether the output folder has this input's result."""
-        with _caught() as failures:
+        with _caught(path) as failures:
             return self._is_current(path, self._sources(job, path))
         return failures[0]
 
@@ -85,7 +85,7 @@ class Work:
         self, function: Callable[[Path, Any], Any], job: Job, turns: Turns, path: Path
     ) -> Any:
         """Return ``function(path, data)``, for a job's step over all inputs."""
-        with _caught() as failures, turns.memory(path.stat().st_size) as holding:
+        with _caught(path) as failures, turns.memory(path.stat().st_size) as holding:
             data = job.read(path)
             holding(data)
             with turns.cores():
@@ -94,7 +94,7 @@ class Work:
 
     def process(self, job: Job, turns: Turns, path: Path) -> Staged | Current | Failure:
         """Read, analyse and write one input. `job` is `self.job` as set up where this runs."""
-        with _caught() as failures:
+        with _caught(path) as failures:
             before, sources = provenance.stamp(path), self._sources(job, path)
             if self._is_current(path, sources):
                 return Current()
@@ -134,7 +134,7 @@ class Work:
 
 
 @contextmanager
-def _caught() -> Iterator[list[Failure]]:
+def _caught(path: Path) -> Iterator[list[Failure]]:
     """Keep an error of one input from ending the run, unless it would befall all the others."""
     failures: list[Failure] = []
     try:
@@ -142,7 +142,7 @@ def _caught() -> Iterator[list[Failure]]:
     except (DeviceError, OutputError):
         raise
     except InputError as error:
-        failures.append(Failure(str(error)))
+        failures.append(Failure(str(error).removeprefix(f"{path}: ")))
     except OSError as error:
         failures.append(Failure(f"It cannot be read: {error.strerror or error}."))
     except MemoryError:

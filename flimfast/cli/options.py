@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from flimfast.batch.job import READING_OPTIONS, Job
+from flimfast.batch.job import PLACE_SETTINGS, READING_OPTIONS, Job
 from flimfast.cli.config import apply_config
 
 _FILES = typer.Argument(
@@ -82,7 +82,7 @@ def batch_command(make_job: Callable[..., Job]) -> Callable[..., None]:
         from flimfast.cli.running import run_and_tell
 
         running = {name: given.pop(name) for name in _RUNNING}
-        common = _take_reading(given) | {name: given.pop(name) for name in ("device", "threads")}
+        common = _take_reading(given) | {name: given.pop(name) for name in PLACE_SETTINGS}
         run_and_tell(make_job(common=common, **given), inputs, output, **running)
 
     parameters = [

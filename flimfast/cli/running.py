@@ -14,6 +14,7 @@ import typer
 
 from flimfast.batch.job import Job
 from flimfast.batch.runner import Event, Run, run
+from flimfast.batch.summary import FIXED_COLUMNS
 from flimfast.cli.console import printable, say, table, warn
 from flimfast.report.text import counted, heading
 
@@ -51,7 +52,7 @@ class Lines:
     def begin(self, event: Event) -> None:
         """Start a pass over the inputs."""
         if event.kind == "survey":
-            warn(f"Finding what the {counted(event.count, 'input')} share.")
+            warn(f"Finding what the inputs share, in {counted(event.count, 'file')}.")
 
     def advance(self, event: Event) -> None:
         """Show that an input has ended."""
@@ -115,11 +116,15 @@ def run_and_tell(job: Job, inputs: Sequence[Path], output: Path, **options: Any)
 def _tell(result: Run) -> None:
     rows = result.rows
     if 0 < len(rows) <= _SHOWN_ROWS:
-        values = list(rows[0])[3:-5][:_SHOWN_VALUES]
-        shown = ["file", "channel", *values]
-        table([heading(name) for name in shown], ([row.get(k) for k in shown] for row in rows))
+        layouts: dict[tuple[str, ...], list[list[object]]] = {}
+        for row in rows:
+            values = [name for name in row if name not in FIXED_COLUMNS][:_SHOWN_VALUES]
+            shown = ("file", "channel", *values)
+            layouts.setdefault(shown, []).append([row[name] for name in shown])
+        for shown, lines in layouts.items():
+            table([heading(name) for name in shown], lines)
     for kind, word in (("flags", "Check"), ("notes", "Note")):
-        remarks = [(text, row["file"]) for row in rows for text in row[kind].splitlines()]
+        remarks = [(text, row["file"]) for row in rows for text in row[kind]]
         files = dict(remarks)
         common = Counter(text for text, _ in remarks).most_common()
         for text, count in common[:_SHOWN_REMARKS]:

@@ -63,7 +63,7 @@ def lifetime_table() -> NDArray[np.uint8]:
     lab = np.stack([np.interp(even, distance, axis) for axis in lab.T], axis=1)
     linear = np.clip((lab @ _TO_CONES.T) ** 3 @ _TO_RGB.T, 0, 1)
     encoded = np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
-    return np.rint(255 * encoded).astype(np.uint8)
+    return np.asarray(np.rint(255 * encoded), np.uint8)
 
 
 @cache
@@ -79,7 +79,7 @@ def colour_lifetimes(
     known = np.isfinite(values)
     colour = np.clip((np.where(known, values, low) - low) * (255 / (high - low)) + 0.5, 0, 255)
     index = (levels * known).astype(np.uint16) << 8 | colour.astype(np.uint8)
-    return _weighted_table().take(index, axis=0)
+    return np.asarray(_weighted_table().take(index, axis=0))
 
 
 def colour_phasors(

@@ -90,7 +90,8 @@ def _image(panel: Panel, axes: Axes, limits: Scale, pixel_size: Sequence[float] 
 def _scale_bar(axes: Axes, width: float) -> None:
     power = 10.0 ** math.floor(math.log10(width / 4))
     length = max(step * power for step in (1, 2, 5) if step * power <= width / 4 * 1.0001)
-    left, style = 0.95 - length / width, {"color": "white", "transform": axes.transAxes}
+    left = 0.95 - length / width
+    style: dict[str, Any] = {"color": "white", "transform": axes.transAxes}
     axes.plot([left, 0.95], [0.04, 0.04], linewidth=3, solid_capstyle="butt", **style)
     axes.text((left + 0.95) / 2, 0.06, f"{length:g} µm", ha="center", fontsize=9, **style)
 

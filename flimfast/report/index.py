@@ -58,8 +58,9 @@ def write_index(
     """Write the page for the results in `folder`. `summary` names the table to link to."""
     results = [entry for entry in entries if not entry.error]
     names = _distinct_names([entry.path for entry in entries])
-    commands = {entry.command: entry for entry in reversed(entries) if not entry.error}
-    leading = (list(e.rows[0].values)[:_COLUMNS] for e in reversed(commands.values()) if e.rows)
+    # Commands lead with different values, and so do images and single curves.
+    layouts = dict.fromkeys(tuple(row.values)[:_COLUMNS] for e in results for row in e.rows)
+    leading = (keys[: max(2, _COLUMNS + 1 - len(layouts))] for keys in layouts)
     settings = list({id(entry.settings): entry.settings for entry in results}.values())
     numbers = {id(given): number for number, given in enumerate(settings)}
     embedded = _embedded(folder, results)

@@ -168,7 +168,7 @@ def phasor(
     column = np.minimum(((g[inside] - left) / cell).astype(np.intp), columns - 1)
     index = np.minimum(((top - s[inside]) / cell).astype(np.intp), rows - 1) * columns + column
     weights = weights[inside]
-    density = np.bincount(index, weights, rows * columns)
+    density: NDArray[Any] = np.bincount(index, weights, rows * columns)
     arrays = {}
     if labels is None:
         density = density / (density.max() or 1.0)

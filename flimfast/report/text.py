@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from numbers import Integral, Real
 
+_SPELLING = {word: word.upper() for word in ("irf", "fwhm", "fret", "g", "s")}
+
 
 def cell(value: object) -> str:
     """Return a table cell: four significant digits for a number, nothing for a missing value.
@@ -36,7 +38,7 @@ def heading(name: str) -> str:
     """
     *words, last = name.split("_")
     unit = {"ns": "ns", "ps": "ps", "mhz": "MHz", "um": "µm"}.get(last.lower()) if words else None
-    return " ".join([*words, f"({unit})" if unit else last])
+    return " ".join(_SPELLING.get(word, word) for word in [*words, f"({unit})" if unit else last])
 
 
 def counted(number: int, noun: str) -> str:

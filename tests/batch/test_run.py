@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,12 +66,16 @@ def test_only_what_changed_is_done_again(tmp_path):
     assert run(job, paths, out).done == [paths[2]]
     (ff.load(out)[0].folder / "maps.ome.tif").unlink()
     assert run(job, paths, out).done == [paths[0]]
+    zeroed = ff.load(out)[1].folder / "maps.ome.tif"
+    zeroed.write_bytes(bytes(zeroed.stat().st_size))
+    assert run(job, paths, out).done == [paths[1]]
 
     delay.write_text("0.2")
     assert sorted(run(job, paths, out).done) == paths
     assert ff.load(out)[0].found["delay_ns"] == 0.2
     assert sorted(run(ArrivalJob(delay=delay, gain=2.0), paths, out).done) == paths
     assert len(results_in(out)) == 3
+    assert run(job, paths[0], out).remarks[0].endswith("differ in: gain.")
 
 
 def test_a_shared_step_makes_each_result_depend_on_all_inputs(tmp_path):
@@ -161,17 +166,18 @@ def test_a_result_that_stands_out_is_flagged(tmp_path):
     assert [row["flags"] for row in summary(tmp_path / "out")] == ["", "", "", "Very bright."]
 
 
-@pytest.mark.parametrize("writes", [0, 3, 14, 25])
+@pytest.mark.parametrize("writes", [0, 5, 25, 36])
 def test_a_full_disk_gives_a_clear_error_and_only_whole_results(tmp_path, monkeypatch, writes):
-    paths, left, fsync = write_inputs(tmp_path / "in", 4), iter(range(writes)), os.fsync
+    paths, left, write = write_inputs(tmp_path / "in", 4), iter(range(writes)), Path.write_bytes
 
-    def filling(descriptor):
+    def filling(path, data):
         if next(left, None) is None:
+            write(path, data[: len(data) // 2])
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        fsync(descriptor)
+        write(path, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", filling)
+        patch.setattr(Path, "write_bytes", filling)
         with pytest.raises(OSError, match="the disk is full"):
             run(ArrivalJob(), paths, tmp_path / "out")
     whole = len(results_in(tmp_path / "out"))
@@ -217,6 +223,16 @@ def test_folders_and_globs(tmp_path, monkeypatch):
     for nothing in ("*.r64", "out", "out/*/*.tif", "absent.sdt", []):
         with pytest.raises(ff.InputError, match="No input"):
             find_inputs(nothing)
+
+
+def test_the_mask_of_an_input_is_no_input(tmp_path):
+    class Masked(ArrivalJob):
+        def depends_on(self, path):
+            return [path.with_stem(f"{path.stem}_mask")]
+
+    path = write_input(tmp_path / "in" / "cell.npy")
+    write_input(tmp_path / "in" / "cell_mask.npy")
+    assert run(Masked(), tmp_path / "in", tmp_path / "out").done == [path]
 
 
 def test_results_inside_the_input_folder_are_not_inputs(tmp_path):

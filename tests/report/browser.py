@@ -19,8 +19,8 @@ PROBE = """<script>
 const pause = () => new Promise((resolve) => setTimeout(resolve, 300));
 const all = (selector) => [...document.querySelectorAll(selector)];
 pause().then(async () => { %s }).catch((error) => errors.push(String(error))).then((value) => {
-  const text = JSON.stringify({ value, errors });
-  document.body.replaceChildren(Object.assign(document.createElement("output"), { innerText: text }));
+  const innerText = JSON.stringify({ value, errors });
+  document.body.replaceChildren(Object.assign(document.createElement("output"), { innerText }));
 });
 </script>"""
 LISTENER = """<script>const errors = [];

@@ -40,10 +40,11 @@ def test_the_report_in_a_browser(tmp_path):
         const pixels = (c) => c.getContext("2d").getImageData(0, 0, c.width, c.height).data;
         const before = names();
         all("#inputs th").find((header) => header.textContent === "photons").click();
-        const panel = unpack(report.inputs[0].contents).panels[1];
-        const saved = await sharpCopy(unpack(report.inputs[0].contents).panels[2], report.inputs[0]);
+        const [, panel, decay] = unpack(report.inputs[0].contents).panels;
+        const saved = await sharpCopy(decay, report.inputs[0]);
         return {
-          before, after: names(), bold: all("b").length, notes: all(".note").map((n) => n.textContent),
+          before, after: names(), bold: all("b").length,
+          notes: all(".note").map((n) => n.textContent),
           thumbnails: all(".thumbnail > img").length, limits: limitsOf(panel), saved: saved.size,
           shades: all("figure canvas").map((c) => new Set(new Uint32Array(pixels(c).buffer)).size),
           lifetimes: [...pixels(paint(panel))],

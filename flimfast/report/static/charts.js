@@ -5,7 +5,7 @@ const superscript = (power) => [...String(power)].map((c) => "⁰¹²³⁴⁵⁶
 
 function axis(label, k, more = {}) {
   return {
-    label, stroke: INK, font: font(13 * k).trim(), labelFont: font(14 * k).trim(),
+    label, stroke: INK, font: font(Math.round(13 * k)).trim(), labelFont: font(Math.round(14 * k)).trim(),
     size: 46 * k, labelSize: 18 * k, gap: 3 * k, space: 44 * k, grid: { show: false },
     ticks: { stroke: INK, width: k, size: 4 * k },
     values: (_, ticks) => ticks.map((t) => (Math.abs(t) >= 1e5 || (t && Math.abs(t) < 1e-3) ? t.toExponential(1) : short(t))),
@@ -54,7 +54,7 @@ function chart(parent, title, k, data, { under = () => {}, over = () => {}, key 
     drawTitle(pen, title, box.left, WIDTH - box.left - 4);
   });
   const fixed = {
-    width: WIDTH * k, height: HEIGHT * k, padding: [34 * k, 14 * k, 2 * k, 2 * k], pxAlign: 0,
+    width: Math.floor(WIDTH * k), height: Math.floor(HEIGHT * k), padding: [34 * k, 14 * k, 2 * k, 2 * k], pxAlign: 0,
     legend: { show: false }, cursor: { points: { show: false }, y: false },
     hooks: { drawClear: [clear], draw: [finish] },
   };

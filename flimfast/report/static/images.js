@@ -111,7 +111,7 @@ function drawScaleBar(pen, micrometres, right, bottom, width) {
 // `zoom` is the number of canvas pixels to one of the page.
 function imagePanel(panel, pixelSize, zoom) {
   const canvas = newCanvas(WIDTH * zoom, HEIGHT * zoom), pen = canvas.getContext("2d");
-  canvas.style.width = `${WIDTH}px`;
+  canvas.style.width = "100%";
   pen.scale(zoom, zoom);
   pen.fillStyle = "#fff";
   pen.fillRect(0, 0, WIDTH, HEIGHT);

@@ -47,10 +47,18 @@ async function sharpCopy(panel, input) {
 
 let plots = [];
 
-function figure(panel, input) {
+// Panels shrink a little where that fills the rows evenly, and one alone is shown larger.
+function sizeFor(count) {
+  const room = document.getElementById("details").clientWidth - 16;
+  const across = Math.ceil(count / Math.ceil(count / Math.max(1, Math.floor(room / (0.74 * WIDTH)))));
+  return Math.min((room / across - 10) / WIDTH, count === 1 ? 1.3 : 1);
+}
+
+function figure(panel, input, size) {
   const made = element("figure", { role: "img", ariaLabel: panel.title, className: panel.kind });
-  if (CHARTS[panel.kind]) plots.push(CHARTS[panel.kind](made, panel, 1));
+  if (CHARTS[panel.kind]) plots.push(CHARTS[panel.kind](made, panel, size));
   else made.append(imagePanel(panel, input.pixelSize, Math.max(2, devicePixelRatio)));
+  made.style.width = `${WIDTH * size}px`;
   const copy = () => navigator.clipboard.write([new ClipboardItem({ "image/png": sharpCopy(panel, input) })]);
   const save = async () => {
     const href = URL.createObjectURL(await sharpCopy(panel, input));
@@ -89,7 +97,7 @@ async function section(number) {
     made.append(
       ...channel.flags.map((text) => element("p", { className: "flag" }, text)),
       ...channel.notes.map((text) => element("p", { className: "note" }, text)),
-      element("div", { className: "panels" }, ...shown.map((panel) => figure(panel, input))),
+      element("div", { className: "panels" }, ...shown.map((panel) => figure(panel, input, sizeFor(shown.length)))),
       pairs(channel.values));
   }
   made.append(...contents.tables.map(dataTable), element("details", {}, element("summary", {}, "Settings"), pairs(report.settings[input.settings])));
