@@ -96,13 +96,13 @@ def choose_channels(contents: Contents, options: Options) -> None:
 
 def timing_of(contents: Contents, options: Options) -> Timing:
     """Return the file's timing, with the caller's values in place of the file's."""
-    bin_width = options.bin_width or contents.bin_width
+    bin_width = options.bin_width or _tidy(contents.bin_width)
     if bin_width is None:
         raise InputError(
             f"{contents.no_bin_width} Give the bin width in ns with --bin-width (bin_width= in "
             f"Python). The array has {in_shape(contents.counts.shape)} values."
         )
-    period = options.period or contents.period
+    period = options.period or _tidy(contents.period)
     if period:
         contents.metadata["period_source"] = "option" if options.period else "file"
     return Timing(bin_width, period)
@@ -113,6 +113,10 @@ def take(array: NDArray[Any], places: Sequence[int], axis: int) -> NDArray[Any]:
     if list(places) == list(range(places[0], places[-1] + 1)):
         return array[(slice(None),) * axis + (slice(places[0], places[-1] + 1),)]
     return array.take(places, axis)
+
+
+def _tidy(time: float | None) -> float | None:
+    return time and float(f"{time:.14g}")  # drops the rounding of a change of unit
 
 
 def _sum_type(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 _GROUPS = 24
 _RIPPLE = 0.12  # how far a converter's uneven bins lift a flat curve
 _SIGMAS = 5.0
+_RAYLEIGH = 12.0  # noise alone passes with a chance of exp(-12)
 
 
 def pooled(counts: NDArray[Any]) -> NDArray[np.float64]:
@@ -43,7 +44,11 @@ def signal_photons(curve: NDArray[Any]) -> float:
     groups = np.add.reduceat(inside, np.arange(0, inside.size, width))[: inside.size // width]
     ranked = np.sort(groups)
     floor, middle, top = ranked[ranked.size // 5], ranked[ranked.size // 2], ranked[-1]
-    if top - middle <= _RIPPLE * abs(middle) + counted * _SIGMAS * np.sqrt(abs(middle) + 1):
+    peaked = top - middle > _RIPPLE * abs(middle) + counted * _SIGMAS * np.sqrt(abs(middle) + 1)
+    # A dim or slow decay has no peak to speak of, but it leans to one side: Rayleigh's test.
+    lean = abs(groups @ np.exp(2j * np.pi * np.arange(groups.size) / groups.size))
+    total = np.abs(groups).sum()
+    if not peaked and lean <= max(_RIPPLE / 3 * total, counted * np.sqrt(_RAYLEIGH * total)):
         # A narrow pulse on a high floor shows only in single bins.
         level = float(np.median(inside))
         excess = inside.max() - level

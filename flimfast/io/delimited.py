@@ -16,7 +16,7 @@ from flimfast.io.limits import MAX_TEXT_BYTES, check_file_size
 from flimfast.io.notation import AmbiguousNumber, decimal_marks, parse_number
 
 _FILLER = " \t,;|\"'\N{NO-BREAK SPACE}"
-_COMMENT = ("#", "%", "//", "!")
+_COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?])|%|//|!)")  # but not a spreadsheet's #REF!
 _NUMERIC = re.compile(
     r"(?=\D*\d)(?:[\d\s.,;|\"'+\-\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}]"
     r"|(?<=[\d.])e|nan|inf)+",
@@ -65,6 +65,13 @@ def find_block(lines: list[str], first_line: int = 1) -> Block:
     delimiter = _delimiter(sample)
     if delimiter == "," and '"' not in sample[0] and _is_one_column([r.split(",") for r in sample]):
         delimiter = ";"
+    elif (
+        delimiter == "," and re.search(r",0\d", text := " ".join(sample)) and not {*text} & {*'."'}
+    ):
+        raise InputError(
+            "The commas seem to be both separators and decimal commas. Export the file with "
+            "semicolons or tabs between the columns."
+        )
     values = _plain_values(rows, delimiter)
     if values is None:
         # A line that counts the values, or a date, may stand right above the data.
@@ -81,6 +88,10 @@ def _is_blank(line: str) -> bool:
     return not line.strip(_FILLER)
 
 
+def _is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line))
+
+
 def _is_numeric(line: str) -> bool:
     return bool(_NUMERIC.fullmatch(line)) and not re.search(r"\d-\d|\.\d+\.\d{4}", line)
 
@@ -93,7 +104,8 @@ def _extent(lines: list[str], first_line: int) -> tuple[int, int]:
             if run == _RUN:
                 break
         elif not _is_blank(line):
-            if run and line[0] not in _COMMENT and _is_damaged_row(line, lines[start]):
+            damaged = run > 1 or (run and _is_damaged_row(line, lines[start]))
+            if damaged and not _is_comment(line):
                 break
             run = 0
     if not run:
@@ -147,7 +159,7 @@ def _values(rows: list[str], delimiter: str | None, first_line: int) -> NDArray[
     numbered = {
         number: split(row, delimiter)
         for number, row in enumerate(rows, first_line)
-        if not _is_blank(row) and not (row.lstrip().startswith(_COMMENT) and row[:2] != "#N")
+        if not _is_blank(row) and not _is_comment(row)
     }
     first = next(iter(numbered.values()))
     if delimiter == "\t" and any(" " in cell and parse_number(cell, ".") is None for cell in first):

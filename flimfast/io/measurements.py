@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
 from flimfast.io.arranging import choose_channels, choose_frames, drop_single_axes, timing_of
-from flimfast.io.axes import DECAY, MIN_BINS, PULSE, curve_shape, given_axes
+from flimfast.io.axes import DECAY, MIN_BINS, NO_PULSE, PULSE, curve_shape, given_axes
 from flimfast.io.channels import pooled
 from flimfast.io.contents import UNNAMED, Contents
 from flimfast.io.formats import AnyPath, load, opened
 from flimfast.io.options import Channels, Frames, Options, checked_options
 
 Layout = Literal["pairs", "signed", "grid"]
+
+_MOST_WAVELENGTHS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,37 +147,33 @@ def _from_grid(contents: Contents) -> Measurement:
 
 
 def _shapes(counts: NDArray[Any]) -> dict[int, int]:
-    """Return how much each axis is shaped like a decay, in the sum and in the brightest line."""
+    """Return how much each axis is shaped like a decay."""
+    sizes = np.nan_to_num(np.abs(counts), copy=False) if counts.dtype.kind in "if" else counts
+    brightest = np.unravel_index(sizes.argmax(), sizes.shape)
     shapes = {}
-    for axis, length in enumerate(counts.shape):
-        if length >= MIN_BINS:
-            curve = pooled(np.abs(np.moveaxis(counts, axis, -1)))
-            # The all-on pattern alone makes a spike along the patterns, which is no decay.
-            second, top = np.sort(curve)[-2:] - np.median(curve)
-            spike = second < 0.5 * top or curve.argmax() == 0
-            rough = np.abs(np.diff(curve, 2)).sum() > 2 * top
-            shapes[axis] = 0 if spike and (rough or second < 0.5 * top) else curve_shape(curve)
-    return shapes or {0: 0}
+    for axis in (axis for axis, length in enumerate(counts.shape) if length >= MIN_BINS):
+        # Ranked patterns fall off as a decay does, but only in time are neighbours alike.
+        line = counts[(*brightest[:axis], slice(None), *brightest[axis + 1 :])]
+        line = np.nan_to_num(line - np.nanmean(line, dtype=np.float64))
+        smooth = line[1:] @ line[:-1] > min(0.5, 1 - 8 / len(line)) * (line @ line)
+        shapes[axis] = curve_shape(pooled(np.moveaxis(sizes, axis, -1))) if smooth else NO_PULSE
+    return shapes or {0: NO_PULSE}
 
 
 def _name_axes(contents: Contents) -> None:
     counts, names = contents.counts, list(contents.dims)
     if "P" in names:
         return
-    if (
-        "H" not in names
-        and counts.ndim > 1
-        and counts.shape[1:] != (2,)
-        and len(counts) + counts.ndim != 4
-    ):
+    if "H" not in names and counts.ndim > 1 and not (counts.ndim == 2 and 2 in counts.shape):
         names[_time_axis(contents)] = "H"
     others = [axis for axis, name in enumerate(names) if name not in "HC"]
     if not others and "C" in names:  # an SDT file with a block for each pattern
         others, contents.channels = [names.index("C")], None
     if not others:
         raise InputError("The file holds one curve, and a measurement has one for each pattern.")
-    if "Y" in names and "X" in names:  # a scan whose pixels are the patterns, line by line
-        first = names.index("Y")
+    first = contents.dims.find("YX")
+    if first >= 0 and math.prod(counts.shape[first : first + 2]) > 2:
+        # A scan whose pixels are the patterns, line by line.
         contents.counts = counts.reshape(*counts.shape[:first], -1, *counts.shape[first + 2 :])
         names[first : first + 2] = "P"
     else:
@@ -184,7 +182,7 @@ def _name_axes(contents: Contents) -> None:
         twos = [axis for axis in others if counts.shape[axis] == 2 and axis != pattern]
         if twos and "S" not in names and not _has_negatives(counts):
             names[min(reversed(twos), key=lambda axis: abs(axis - pattern))] = "S"
-    contents.dims = "".join(names)
+    contents.dims = "".join(UNNAMED if name in "YX" else name for name in names)
 
 
 def _time_axis(contents: Contents) -> int:
@@ -194,8 +192,8 @@ def _time_axis(contents: Contents) -> int:
     shapes = _shapes(counts)
     best = max(shapes.values())
     found = [axis for axis, shape in shapes.items() if shape == best]
-    if len(found) > 1 and best == DECAY and "irf" in contents.metadata:
-        found = [axis for axis in found if counts.shape[axis] == len(contents.metadata["irf"])]
+    if len(found) > 1:  # a spectrum may have a decay's shape, but it has few wavelengths
+        found = [axis for axis in found if counts.shape[axis] > _MOST_WAVELENGTHS]
     if counts.ndim >= 3 and counts.shape[-2] == 2 and (len(found) != 1 or best < DECAY):
         return counts.ndim - 1  # the layout that ff.reconstruct takes
     if len(found) != 1 or best < PULSE:

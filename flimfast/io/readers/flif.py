@@ -34,7 +34,12 @@ def read_phasor(path: Path, options: Options) -> StoredPhasor:
 
     steps, phases, header = _steps(path)
     frequency = float(header.frequency)
-    phasor = phasor_from_phases(steps, frequency, axis=1, phases=phases)
+    # The format does not document its convention. Of the possible signs and scales, only these put
+    # a real sample inside the universal circle: a delay counts back from the header's offset, and
+    # the modulation is half the depth.
+    delays = math.radians(header.phaseoffset) - phases
+    dark = float(header.background)
+    phasor = phasor_from_phases(steps, frequency, axis=1, phases=delays, dark=dark)
     metadata = {}
     if header.measured_mod > 0:
         measured = cmath.rect(header.measured_mod / 100, math.radians(header.measured_phase))
@@ -43,7 +48,7 @@ def read_phasor(path: Path, options: Options) -> StoredPhasor:
     else:
         metadata["notes"] = ["The header has no reference, so the phasors are not calibrated."]
     g, s = phasor.g[np.newaxis], phasor.s[np.newaxis]
-    return StoredPhasor(phasor.intensity, g, s, (1,), "TYX", frequency, metadata=metadata)
+    return StoredPhasor(steps.sum(1, np.float32), g, s, (1,), "TYX", frequency, metadata=metadata)
 
 
 def _steps(path: Path) -> tuple[NDArray[Any], NDArray[np.float64], Any]:

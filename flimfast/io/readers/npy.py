@@ -18,6 +18,8 @@ from flimfast.io.limits import MAX_INFLATION, check_array_size, check_complete
 from flimfast.io.options import Options
 from flimfast.io.variables import Variable, read_variable
 
+_MOST_HEADER_BYTES = 2**16
+
 
 def read(path: Path, options: Options) -> Contents:
     """Read an NPY file, or one array of an NPZ file."""
@@ -41,6 +43,11 @@ def read(path: Path, options: Options) -> Contents:
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     first = npy.read_magic(stream) == (1, 0)
+    if not first and int.from_bytes(stream.read(4), "little") > _MOST_HEADER_BYTES:
+        raise InputError(
+            "The header is damaged: it claims to be longer than any that NumPy writes."
+        )
+    stream.seek(npy.MAGIC_LEN)
     shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)
     return shape, dtype
 

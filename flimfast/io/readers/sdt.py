@@ -54,7 +54,8 @@ def read(path: Path, options: Options) -> Contents:
     with path.open("rb") as file:
         blocks = _blocks(file, path.stat().st_size)
         # A file of images may also keep each image's summed curve, which is left out.
-        blocks = [block for block in blocks if block.used] or blocks
+        if any(block.used for block in blocks):
+            blocks = [block for block in blocks if block.used or not block.shape[0]]
         if not any(block.shape[0] for block in blocks):
             raise InputError("The file holds no decays, only settings, traces or correlations.")
         channels = _channels(blocks)

@@ -1,0 +1,279 @@
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import tifffile
+from numpy.testing import assert_array_equal
+
+import flimfast as ff
+from flimfast.io import limits, read_image, read_irf
+from tests.io import writers
+from tests.io.writers import cube, decay
+
+CUBE = cube(12, 10, 64)
+
+
+def save_hdf5(path, **variables):
+    with h5py.File(path, "w") as file:
+        for name, value in variables.items():
+            file[name] = value
+
+
+def save_mat73(path, **variables):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            file[name] = np.atleast_2d(value).T
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+CONTAINERS = {
+    "a.npz": np.savez,
+    "b.npz": np.savez_compressed,
+    "a.mat": lambda path, **variables: scipy.io.savemat(path, variables),
+    "struct.mat": lambda path, **variables: scipy.io.savemat(path, {"scan": variables}),
+    "v73.mat": save_mat73,
+    "a.h5": save_hdf5,
+}
+SINGLE = {
+    "a.npy": lambda path, x: np.save(path, x),
+    "a.tif": lambda path, x: tifffile.imwrite(path, x, photometric="minisblack"),
+    "bare.tif": lambda path, x: tifffile.imwrite(path, x, photometric="minisblack", metadata=None),
+    "imagej.tif": lambda path, x: tifffile.imwrite(path, x, imagej=True),
+    "a.ome.tif": lambda path, x: tifffile.imwrite(path, x, photometric="minisblack"),
+    "a.ics": lambda path, x: writers.ics(path, x, "z y x"),
+    **{name: lambda path, x, save=save: save(path, x=x) for name, save in CONTAINERS.items()},
+}
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize("name", SINGLE)
+def test_time_is_the_axis_shaped_like_a_decay(tmp_path, name, place):
+    SINGLE[name](tmp_path / name, np.moveaxis(CUBE, -1, place).copy())
+    recording = ff.read(tmp_path / name, bin_width=0.1)
+    assert recording.dims == ("Y", "X", "H")
+    assert_array_equal(recording.counts, CUBE)
+    with pytest.raises(ff.InputError, match="--bin-width"):
+        ff.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_time_is_found_under_any_scene(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    bins, side = random.choice([32, 64, 256]), random.choice([16, 32, 64])
+    y, x = np.mgrid[:side, :side] / side - random.uniform(0.3, 0.7, (2, 1, 1))
+    scene = [np.exp(-(x**2 + y**2) / 0.03), np.hypot(x, y) < 0.2, 1 + x, np.ones_like(x)][seed % 4]
+    curve = np.roll(decay(bins, 4, bins * random.uniform(0.04, 0.4)), random.integers(bins))
+    curve = curve + random.choice([0, 0.1])
+    counts = random.poisson(scene[..., None] * curve / curve.sum() * random.choice([100, 2000]))
+    np.save(tmp_path / "a.npy", np.moveaxis(counts, -1, seed % 3))
+    assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
+
+
+def test_two_possible_time_axes(tmp_path):
+    counts = np.round(1000 * decay(64)[:, None, None] * np.ones((5, 1)) * decay(48))
+    np.save(tmp_path / "a.npy", counts)
+    with pytest.raises(ff.InputError, match=r"\(64, 5, 48\).*axes 0 and 2.*--axes"):
+        ff.read(tmp_path / "a.npy", bin_width=0.1)
+    assert ff.read(tmp_path / "a.npy", bin_width=0.1, axes="hyx").counts.shape == (5, 48, 64)
+    for axes in ("YX", "YYH", "TYX", "QXH"):
+        with pytest.raises(ff.InputError, match="--axes"):
+            ff.read(tmp_path / "a.npy", bin_width=0.1, axes=axes)
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_variables(tmp_path, name):
+    path, irf = tmp_path / name, decay(64, 8, 1.0)
+    beside = {"mask": CUBE[..., 9] > 9, "irf": irf, "bin_width_ps": 50.0, "rep_rate": 8e7}
+    CONTAINERS[name](path, stack=CUBE, **beside)
+    recording = ff.read(path)
+    assert_array_equal(recording.counts, CUBE)
+    assert recording.timing == ff.Timing(0.05, 12.5)
+    assert_array_equal(recording.metadata["irf"], irf)
+    assert_array_equal(read_irf(path).counts, irf)
+    assert_array_equal(read_image(path), beside["mask"])
+    CONTAINERS[name](path, before=CUBE, after=CUBE[:5], t=np.arange(64) * 0.2)
+    with pytest.raises(ff.InputError, match=r"before \(12, 10, 64\).*--variable") as error:
+        ff.read(path)
+    assert "after (5, 10, 64)" in str(error.value)
+    chosen = ff.read(path, variable="after")
+    assert (chosen.counts.shape, chosen.timing.bin_width) == ((5, 10, 64), 0.2)
+
+
+@pytest.mark.parametrize("beside", [{"dt": 39.0}, {"dt": 4e-11}, {"t": np.arange(64)}])
+def test_number_without_a_unit_is_not_guessed(tmp_path, beside):
+    np.savez(tmp_path / "a.npz", stack=CUBE, **beside)
+    with pytest.raises(ff.InputError, match="--bin-width"):
+        ff.read(tmp_path / "a.npz")
+
+
+def test_hdf5_axis_names_beat_the_shape(tmp_path):
+    flat = np.ones((8, 2, 6, 7), np.uint8)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("run/photons", data=flat)
+        for axis, label in zip(dataset.dims, ["microtime", "frame", "y", "x"], strict=True):
+            axis.label = label
+        file["run"].attrs["bin_width"] = 0.25
+    recording = ff.read(tmp_path / "a.h5")
+    assert_array_equal(recording.counts, np.full((6, 7, 8), 2))
+    assert recording.timing.bin_width == 0.25
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int16, np.uint32])
+def test_frames_sum_exactly(tmp_path, dtype):
+    frames = np.full((3, 2, 2, 8), np.iinfo(dtype).max, dtype)
+    np.savez(tmp_path / "a.npz", counts=frames, axes="TYXH", bin_width=0.1)
+    assert (ff.read(tmp_path / "a.npz").counts == 3 * int(np.iinfo(dtype).max)).all()
+    assert_array_equal(ff.read(tmp_path / "a.npz", frames="each").counts, frames)
+
+
+def test_unnamed_fourth_axis_is_never_summed(tmp_path):
+    np.save(tmp_path / "a.npy", cube(12, 10, 3, 64))
+    recording = ff.read(tmp_path / "a.npy", bin_width=0.1)
+    assert (recording.dims, recording.counts.shape) == (("N", "Y", "X", "H"), (3, 12, 10, 64))
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [np.asfortranarray(CUBE), CUBE.astype(">u2"), CUBE.astype(float), CUBE.astype(np.int64)],
+)
+def test_layouts_and_types(tmp_path, stored):
+    np.save(tmp_path / "a.npy", stored)
+    counts = ff.read(tmp_path / "a.npy", bin_width=0.1).counts
+    assert_array_equal(counts, CUBE)
+    assert counts.dtype.isnative
+
+
+def test_one_pixel_no_pixels_and_nan(tmp_path):
+    path = tmp_path / "a.npy"
+    np.save(path, CUBE[:1, :1])
+    assert ff.read(path, bin_width=0.1).dims == ("H",)
+    np.save(path, CUBE[:0])
+    assert ff.read(path, bin_width=0.1, axes="YXH").counts.shape == (0, 10, 64)
+    with pytest.raises(ff.InputError, match="empty"):
+        ff.read(path, bin_width=0.1)
+    np.save(path, np.where(np.arange(10)[:, None] == 3, np.nan, CUBE))
+    assert ff.read(path, bin_width=0.1).photons == CUBE.sum() - CUBE[:, 3].sum()
+
+
+def test_tiff_timing_and_pixel_size(tmp_path):
+    stack = np.moveaxis(CUBE, -1, 0)
+    facts = {"axes": "TYX", "finterval": 97, "tunit": "ps", "unit": "um"}
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, resolution=(4, 2), metadata=facts)
+    facts = {"axes": "TYX", "TimeIncrement": 0.097, "TimeIncrementUnit": "ns"}
+    facts |= {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5}
+    tifffile.imwrite(tmp_path / "b.ome.tif", stack, metadata=facts)
+    for name in ("a.tif", "b.ome.tif"):
+        recording = ff.read(tmp_path / name)
+        assert_array_equal(recording.counts, CUBE)
+        assert recording.timing.bin_width == pytest.approx(0.097)
+        assert recording.metadata["pixel_size"] == (0.5, 0.25)
+
+
+def test_ome_lifetime_axis_within_frames(tmp_path):
+    frames = cube(2, 12, 10, 64)
+    path = tmp_path / "a.ome.tif"
+    tifffile.imwrite(path, np.moveaxis(frames, -1, 1), metadata={"axes": "THYX"})
+    text = tifffile.tiffcomment(path).replace('Type="lifetime"', 'Type="lifetime" Unit="ps"')
+    tifffile.tiffcomment(path, text.replace('End="63"', 'Step="50" End="3150"'))
+    recording = ff.read(path)
+    assert_array_equal(recording.counts, frames.sum(0))
+    assert recording.timing.bin_width == 0.05
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(("packed", "dtype"), [(True, "<u2"), (False, ">f4")])
+def test_ics(tmp_path, version, packed, dtype):
+    history = "history labels t~x~y", "history extents 1.28e-8~?~?"
+    path = tmp_path / "a.ics"
+    writers.ics(path, CUBE.astype(dtype), "z y x", *history, version=version, packed=packed)
+    recording = ff.read(path)
+    assert_array_equal(recording.counts, CUBE)
+    assert recording.timing.bin_width == pytest.approx(0.2)
+
+
+def test_ics_that_diplib_wrote(tmp_path):
+    diplib = pytest.importorskip("diplib")
+    image = diplib.Image(np.moveaxis(CUBE, -1, 0).copy())
+    image.SetPixelSize(2, diplib.PhysicalQuantity(0.2, "ns"))
+    diplib.ImageWriteICS(image, str(tmp_path / "a.ics"))
+    recording = ff.read(tmp_path / "a.ics")
+    assert_array_equal(recording.counts, CUBE)
+    assert recording.timing.bin_width == pytest.approx(0.2)
+
+
+def test_flimlabs(tmp_path):
+    counts = cube(2, 3, 4, 256, peak=2, dtype=np.uint32)
+    counts[0, 0, 0, 32] = 70_000
+    recording = ff.read(writers.flimlabs(tmp_path / "a.json", counts, channels=(1, 4)))
+    assert_array_equal(recording.counts, counts)
+    assert (recording.channels, recording.timing) == ((1, 4), ff.Timing(12.5 / 256, 12.5))
+
+
+def test_pickles_are_not_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([{"counts": CUBE}], dtype=object))
+    with pytest.raises(ff.InputError, match="pickled"):
+        ff.read(tmp_path / "a.npy", bin_width=0.1)
+
+
+def test_claims_beyond_the_file_or_the_memory(tmp_path):
+    with (tmp_path / "a.npy").open("wb") as file:
+        header = {"descr": "<u2", "fortran_order": False, "shape": (2**12, 2**12, 256)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ff.InputError, match="values are missing"):
+        ff.read(tmp_path / "a.npy", bin_width=0.1)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("counts", (2**16, 2**16, 256), "u2", chunks=(8, 8, 256))
+    with pytest.raises(ff.InputError, match="more than"):
+        ff.read(tmp_path / "a.h5", bin_width=0.1)
+
+
+def test_file_past_the_limit(tmp_path, monkeypatch):
+    with (tmp_path / "a.txt").open("wb") as file:
+        file.truncate(limits.MAX_TEXT_BYTES + 1)
+    with pytest.raises(ff.InputError, match=r"limit.*512 MiB"):
+        ff.read(tmp_path / "a.txt")
+    monkeypatch.setattr("flimfast.io.formats.MAX_FILE_BYTES", 1000)
+    np.save(tmp_path / "a.npy", CUBE)
+    with pytest.raises(ff.InputError, match="limit"):
+        ff.read(tmp_path / "a.npy", bin_width=0.1)
+
+
+def test_paths(tmp_path):
+    folder = tmp_path / "Mes données 試料"
+    folder.mkdir()
+    for name in ("a.mat", "v73.mat", "a.h5", "a.tif", "a.npy"):
+        SINGLE[name](tmp_path / name, CUBE)
+        path = (tmp_path / name).rename(folder / f"é {name.upper()}")
+        assert_array_equal(ff.read(str(path), bin_width=0.1).counts, CUBE)
+    (tmp_path / "a.xyz").write_text("1")
+    (tmp_path / "a.sdt").touch()
+    causes = {"b.sdt": "no such file", "a.sdt": "empty", "a.xyz": r"\.ptu", "": "not a file"}
+    for name, cause in causes.items():
+        with pytest.raises(ff.InputError, match=cause):
+            ff.read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"period": -1}, {"bin_width": np.nan}, {"frequency": 8e7}, {"period": 10, "frequency": 80}],
+)
+def test_wrong_timing_options(tmp_path, options):
+    np.savez(tmp_path / "a.npz", counts=CUBE, bin_width=0.1)
+    with pytest.raises(ff.InputError, match=r"ns|MHz"):
+        ff.read(tmp_path / "a.npz", **options)
+
+
+def test_label_images(tmp_path):
+    from PIL import Image
+
+    labels = np.array([[0, 1, 1, 2], [2, 0, 0, 1], [1, 1, 2, 0]], np.uint8)
+    colours = np.array([[0, 0, 0], [0, 0, 255], [255, 0, 0]], np.uint8)[labels]
+    tifffile.imwrite(tmp_path / "a.tif", labels)
+    tifffile.imwrite(tmp_path / "colour.tif", colours)
+    Image.fromarray(labels).save(tmp_path / "a.png")
+    Image.fromarray(labels).convert("RGBA").save(tmp_path / "grey.png")
+    Image.fromarray(colours).save(tmp_path / "colour.png")
+    np.savetxt(tmp_path / "a.asc", labels, "%d")
+    for path in tmp_path.iterdir():
+        assert_array_equal(read_image(path), labels, path.name)
