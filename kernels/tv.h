@@ -48,6 +48,7 @@ class TvSolver {
       if (review && adapting && done > period_) find_darkness();
       if (review && !adapting && settled()) break;
       dual_step();
+      if (review) set_steps(vmax(kCooling * primal_, vmin(primal_, kLeastStep / lambda_)));
     }
     finish(finite, done);
   }
@@ -57,6 +58,7 @@ class TvSolver {
   using P = Pixels<V>;
 
   static constexpr float kRelaxation = 1.8f;
+  static constexpr float kFirstStep = 0.12f, kCooling = 0.5f, kLeastStep = 0.1f;
   static constexpr float kBrightShare = 0.3f;  // of lambda, left where the image is bright
   static constexpr float kDarkPull = 0.42f;    // mu in the dark, in units of a pixel's noise
   static constexpr float kDarkLevel = 2.8f;    // half dark, in the same units
@@ -107,9 +109,15 @@ class TvSolver {
       squares += x * x + y * y;
     }
     gradient_ = vmax(vsqrt(T::sum(squares) / pixels_), pixel_noise_);
-    lambda_ = args_.weight * (args_.adaptive ? kBrightShare : 1.0f);
-    primal_ = 0.05f * gradient_ / (pixel_noise_ * vmax(lambda_, 1e-3f));
-    dual_ = 1 / (9 * primal_);  // 9 bounds |grad|^2 + 1.
+    lambda_ = vmax(args_.weight * (args_.adaptive ? kBrightShare : 1.0f), 1e-6f);
+    set_steps(kFirstStep * gradient_ / (pixel_noise_ * lambda_));
+  }
+
+  // Long primal steps fill in the missing detail of bright objects, and short ones then settle
+  // the noise. 9 bounds |grad|^2 + 1.
+  FF_INLINE void set_steps(float primal) {
+    primal_ = primal;
+    dual_ = 1 / (9 * primal);
   }
 
   // Relaxes u towards the last v, and makes v the next proximal point.

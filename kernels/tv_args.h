@@ -26,7 +26,7 @@ struct TvArgs {
   int adaptive = 1;          // regularises dark regions more than bright ones
   float weight = 1;          // of the total variation, in units of the noise
   float coupling = 0.35f;    // the scale of the further channels beside channel 0
-  float tolerance = 0.004f;  // the last step, as a share of the first image's RMS gradient
+  float tolerance = 0.002f;  // the last step, as a share of the first image's RMS gradient
 };
 
 // A scene's workspace in floats: four planes for each channel and two more, between two margins.

@@ -94,15 +94,21 @@ def tvrecon(scenes: Scenes, weight: float) -> Maps:
                 min_photons=0,
             )
             lifetime[scene] = fit(gates[scene], mask=signal[scene])["mean_lifetime"]
-    maps = _with_images(scenes, intensity, lifetime, passes=0)
+    maps = _with_errors(scenes, scenes.subspace().images(intensity, lifetime), lifetime, passes=0)
     maps.gates = gates
     return maps
 
 
-def network(scenes: Scenes, run: Callable[[Scenes], tuple[Array, Array]]) -> Maps:
-    """Run a trained network."""
-    intensity, lifetime = (image.reshape(len(image), -1) for image in run(scenes))
-    return _with_images(scenes, intensity, lifetime, passes=2)
+def net(scenes: Scenes, network: Callable[[Scenes], tuple[Array, Array]]) -> Maps:
+    """Let the network denoise the channel images. It says itself which pixels have a lifetime."""
+    images, lifetime = network(scenes)
+    return _with_errors(scenes, images, lifetime, passes=2)
+
+
+def netflics(scenes: Scenes, network: Callable[[Scenes], tuple[Array, Array]]) -> Maps:
+    """Run the paper's network, which gives the two maps and nothing else."""
+    intensity, lifetime = (image.reshape(len(image), -1) for image in network(scenes))
+    return _with_errors(scenes, scenes.subspace().images(intensity, lifetime), lifetime, passes=2)
 
 
 def read(
@@ -132,15 +138,13 @@ def _with_lifetimes(scenes: Scenes, images: Array, settings: dict[str, float]) -
     return Maps(images, lifetime, error, settings)
 
 
-def _with_images(scenes: Scenes, intensity: Array, lifetime: Array, passes: int) -> Maps:
-    """Complete a method's own maps with the channels that they imply, and the errors of those."""
+def _with_errors(scenes: Scenes, images: Array, lifetime: Array, passes: int) -> Maps:
+    """Give a method's own lifetimes the errors that the noise in its images implies."""
     if scenes.aligner is None:
-        return Maps(intensity[:, None], lifetime, lifetime)
-    xp, space = scenes.xp, scenes.subspace()
-    images = space.images(intensity, lifetime)
+        return Maps(images, lifetime, lifetime)
+    xp, longest = scenes.xp, np.float32(scenes.subspace().lifetimes[-1])
     error = _with_lifetimes(scenes, images, {"passes": passes}).error
-    error = xp.where(lifetime >= 0, xp.fmin(error, np.float32(space.lifetimes[-1])), np.nan)
-    return Maps(images, lifetime, error)
+    return Maps(images, lifetime, xp.where(lifetime >= 0, xp.fmin(error, longest), np.nan))
 
 
 def misfit(scenes: Scenes, images: Array) -> Array:

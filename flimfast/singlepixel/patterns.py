@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flimfast.errors import InputError
-from flimfast.singlepixel.hadamard import hadamard_rows
+from flimfast.singlepixel.hadamard import hadamard_rows, sequency
 
 LARGEST_SIZE = 256
 ORDERS = ("natural", "sequency", "diagonal", "grid")
@@ -185,3 +185,30 @@ def _in_range(numbers: NDArray[np.int64], size: int, base: int) -> NDArray[np.in
             f"{base} to {last}. Check the size, and whether the index counts from 0 or 1."
         )
     return numbers - base
+
+
+def likeliest_order(strength: NDArray[np.float64], size: int) -> str | None:
+    """Return the order in which the first patterns were shown, if their signals make it plain.
+
+    `strength` is the magnitude of each pattern's signal. In an image it falls with the pattern's
+    frequency, so it is correlated with that fall in each order. The best must lead the others by
+    more than chance allows. Patterns that are only transposed look alike, so "grid" is not tried.
+
+    Examples
+    --------
+    >>> y, x = np.mgrid[:16, :16]
+    >>> image = np.exp(-((y - 5) ** 2 + (x - 9) ** 2) / 20).ravel()
+    >>> likeliest_order(abs(Patterns.by_frequency(16).matrix() @ image), 16)
+    'diagonal'
+    """
+    count, changes = len(strength), sequency(size) + 1.0
+    level = np.sqrt(strength[1:])  # The uniform pattern comes first in every order.
+    if count < 16 or not level.std() > 0:
+        return None
+    fall = 1 / np.sqrt(np.outer(changes, changes)).ravel()
+    scores = {
+        order: np.corrcoef(level, fall[hadamard_rows(size**2, order)[1:count]])[0, 1]
+        for order in ORDERS[:3]
+    }
+    *_, second, best = sorted(scores, key=scores.__getitem__)
+    return best if scores[best] - scores[second] > 2 / np.sqrt(count) else None

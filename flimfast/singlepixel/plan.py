@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -166,10 +167,10 @@ class ReconstructPlan:
                 self._solver.fill(Scenes(device, chunk[part], sampling, aligner), targets, place)
 
         def work(chunk: Array, *outputs: Array) -> None:
-            threads = 1 if self.device.cuda or self._solver.network else self.device.threads
+            threads = 1 if self.device.cuda else self.device.threads
             pieces = min(len(chunk), threads * math.ceil(len(chunk) / (step * threads)))
             edges = [len(chunk) * piece // pieces for piece in range(pieces + 1)]
-            parts = [slice(*ends) for ends in zip(edges, edges[1:], strict=False)]
+            parts = [slice(*ends) for ends in pairwise(edges)]
             if threads == 1 or pieces == 1:
                 for part in parts:
                     solve(self.device, part, chunk, outputs)
@@ -229,9 +230,7 @@ class ReconstructPlan:
         if flags.ndim == 0 and flags.dtype.kind in "iu" and flags <= count:
             flags = np.arange(count) < flags
         if flags.shape != (count,) or flags.dtype != bool or not flags.any():
-            raise InputError(
-                f"measured must be a number from 1 to {count}, or {count} flags with one or more set."
-            )
+            raise InputError(f"measured must be 1 to {count}, or {count} flags, not all False.")
         return None if flags.all() else np.flatnonzero(flags)
 
     def _reused(self, out: Reconstruction, rows: Array) -> Reconstruction:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -88,15 +89,19 @@ class Instrument:
         Counts are Poisson, or their float32 means if `rng` is None. `jitter` is the standard
         deviation of each scene's laser shift in ns.
         """
-        photons = self._images(intensity, "intensity", 2)
-        lifetimes = np.where(photons > 0, lifetime, 1.0)
-        shape = (*photons.shape[:-2], self.patterns.count, 2, self.bins)
-        counts = np.empty(shape, np.float32 if rng is None else np.uint32)
-        for scene in np.ndindex(photons.shape[:-2]):
-            shift = rng.normal(0, jitter) if rng is not None and jitter else 0.0
-            cube = photons[scene][..., None] * self.decays(lifetimes[scene], shift)
-            counts[scene] = self.measure_decays(cube, rng)
-        return counts
+        scene = (self.patterns.count, 2, self.bins)
+        return self._record(self.measure_decays, scene, intensity, lifetime, rng, jitter)
+
+    def scan(
+        self,
+        intensity: ArrayLike,
+        lifetime: ArrayLike,
+        rng: np.random.Generator | None,
+        jitter: float = 0.0,
+    ) -> NDArray[Any]:
+        """Return each pixel's own counts, ``(..., size, size, bins)``, as `measure` does."""
+        scene = (self.size, self.size, self.bins)
+        return self._record(_count, scene, intensity, lifetime, rng, jitter)
 
     def measure_decays(self, decays: ArrayLike, rng: np.random.Generator | None) -> NDArray[Any]:
         """Return the counts of any ``(..., size, size, time)`` photons, as `measure` does."""
@@ -104,12 +109,25 @@ class Instrument:
         cube = cube.reshape(*cube.shape[:-3], self.size**2, cube.shape[-1])
         spectrum = hadamard(Device(), cube, axis=-2)
         total, signed = spectrum[..., :1, :], spectrum[..., self.patterns.index, :]
-        means: NDArray[Any] = (0.5 * np.stack([total + signed, total - signed], axis=-2)).clip(0)
-        if rng is None:
-            return means
-        if means.max(initial=0) > 2**31:
-            raise InputError("So many photons would overflow a gate's 32 bits. Use fewer.")
-        return rng.poisson(means).astype(np.uint32)
+        return _count((0.5 * np.stack([total + signed, total - signed], axis=-2)).clip(0), rng)
+
+    def _record(
+        self,
+        detect: Callable[[NDArray[Any], np.random.Generator | None], NDArray[Any]],
+        shape: tuple[int, ...],
+        intensity: ArrayLike,
+        lifetime: ArrayLike,
+        rng: np.random.Generator | None,
+        jitter: float,
+    ) -> NDArray[Any]:
+        photons = self._images(intensity, "intensity", 2)
+        lifetimes = np.where(photons > 0, lifetime, 1.0)
+        counts = np.empty((*photons.shape[:-2], *shape), np.float32 if rng is None else np.uint32)
+        for scene in np.ndindex(photons.shape[:-2]):
+            shift = rng.normal(0, jitter) if rng is not None and jitter else 0.0
+            decays = photons[scene][..., None] * self.decays(lifetimes[scene], shift)
+            counts[scene] = detect(decays, rng)
+        return counts
 
     def _images(self, values: ArrayLike, name: str, axes: int) -> NDArray[Any]:
         images: NDArray[Any] = as_numbers(values, name, axes)
@@ -120,6 +138,14 @@ class Instrument:
         if not (np.isfinite(images) & (images >= 0)).all():
             raise InputError(f"{name} must be finite numbers of photons, zero or more.")
         return images
+
+
+def _count(means: NDArray[Any], rng: np.random.Generator | None) -> NDArray[Any]:
+    if rng is None:
+        return means
+    if means.max(initial=0) > 2**31:
+        raise InputError("So many photons would overflow a gate's 32 bits. Use fewer.")
+    return rng.poisson(means).astype(np.uint32)
 
 
 def glyph_scenes(

@@ -106,7 +106,7 @@ class Solver:
             return methods.direct(scenes), codes
         if method in ("tv", "tvrecon"):
             return getattr(methods, method)(scenes, self.weight), codes
-        maps = methods.network(scenes, self.network)
+        maps = getattr(methods, method)(scenes, self.network)
         if suited is not None and not to_host(suited).all():
             other = methods.tv(scenes, self.weight)
             for name in ("images", "lifetime", "error"):

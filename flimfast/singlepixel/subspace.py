@@ -52,7 +52,7 @@ class Subspace:
     curves: Array
 
     def interpolate(self, table: Array, lifetimes: Array) -> Array:
-        """Return ``(scene, channel, n)``: a ``(scene, grid, channel)`` table at ``(scene, n)`` ns."""
+        """Read a ``(scene, grid, k)`` table at ``(scene, n)`` lifetimes, as ``(scene, k, n)``."""
         xp, grid = self.xp, self.lifetimes
         step = math.log(grid[1] / grid[0])
         place = (xp.log(lifetimes.clip(grid[0], grid[-1]) / grid[0]) / step).astype(np.float32)
@@ -70,6 +70,8 @@ class Subspace:
 
         A pixel without a lifetime gets the decay of the whole scene.
         """
+        if len(self.lifetimes) == 0:
+            return intensity[:, None]
         known = lifetime > 0
         filled = self.xp.where(known, lifetime, np.float32(self.lifetimes[0]))
         images = self.interpolate(self.signatures, filled) * (intensity * known)[:, None]

@@ -20,7 +20,7 @@ FEWEST_BINS_TO_ALIGN = 16
 _ROUNDS = 4
 _MODEL_ERROR = 0.005  # No IRF is known better, however many photons a curve holds.
 _LEAST_SHARE = 0.05  # of the photons that a lifetime could have, where the fit finds none
-_REGION_SHARE = 0.3  # of a lifetime's photons, over which its reading should be unbiased
+_REGION_SHARE = 0.1  # of a lifetime's photons, over which its reading should be unbiased
 
 
 def lifetime_grid(

@@ -1,0 +1,76 @@
+"""``flimfast simulate``: measurements of glyph scenes whose truth is known."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from flimfast.cli.console import say
+from flimfast.errors import InputError
+
+
+def _option(metavar: str | None, text: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **limits)
+
+
+def simulate(
+    output: Annotated[
+        Path, _option("PATH", "An .npz file, or a folder for it and a picture.", "--output", "-o")
+    ] = Path("simulated.npz"),
+    scenes: Annotated[int, _option("N", "Scenes of one to four glyphs.", min=1)] = 1,
+    size: Annotated[int, _option("N", "The image's side.")] = 32,
+    patterns: Annotated[int | None, _option("N", "Pattern pairs. Default: half of all.")] = None,
+    bins: Annotated[int, _option("N", "Time gates.", min=1)] = 256,
+    period: Annotated[float, _option("NS", "Time between laser pulses.")] = 12.5,
+    bin_width: Annotated[float | None, _option("NS", "Default: the period over the gates.")] = None,
+    irf: Annotated[Path | None, _option("FILE", "A measured IRF. Default: a Gaussian.")] = None,
+    glyphs: Annotated[
+        Path | None, _option("FILE", "MNIST or EMNIST images. Default: drawn letters.")
+    ] = None,
+    peak: Annotated[
+        tuple[float, float], _option("LOW HIGH", "Photons in a glyph's brightest pixel.")
+    ] = (25, 1600),
+    lifetimes: Annotated[tuple[float, float], _option("LOW HIGH", "In ns.")] = (0.3, 1.5),
+    jitter: Annotated[float, _option("NS", "Deviation of the laser's timing.", min=0)] = 0.0,
+    scan: Annotated[
+        bool, _option(None, "Write each pixel's decay, for fit and segment.", "--scan")
+    ] = False,
+    seed: Annotated[int, _option("N", "Of the random numbers.", min=0)] = 0,
+    force: Annotated[bool, _option(None, "Replace files that exist.", "--force")] = False,
+) -> None:
+    """Write simulated single-pixel measurements, with their true images."""
+    import numpy as np
+
+    from flimfast.batch.simulate import check_file_size, read_glyphs, simulated_file
+    from flimfast.decay.timing import Timing
+    from flimfast.io import read_irf
+    from flimfast.io.tables import write_whole
+    from flimfast.report import panels, pictures
+    from flimfast.singlepixel.simulate import Instrument, glyph_scenes
+
+    timing = Timing(period / bins if bin_width is None else bin_width, period)
+    instrument = Instrument(size, patterns, bins, timing, irf and read_irf(irf, timing))
+    check_file_size(instrument, scenes, scan)
+    rng = np.random.default_rng(seed)
+    images = glyph_scenes(rng, scenes, size, glyphs and read_glyphs(glyphs), peak, lifetimes)
+    intensity, lifetime = (image[0] if scenes == 1 else image for image in images)
+
+    alone = output.suffix.lower() == ".npz"
+    target = output if alone else output / "simulated.npz"
+    files = {target: simulated_file(instrument, intensity, lifetime, rng, jitter, scan)}
+    if not alone:
+        known = np.where(intensity > 0, lifetime, np.nan)
+        shown = [panels.intensity(intensity), panels.lifetime(known, intensity, "True lifetime")]
+        files[output / "simulated.png"] = bytes(
+            dict(pictures.png_files({0: shown}, None))["picture.png"]
+        )
+    for path, content in files.items():
+        same = (
+            path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+        )
+        if path.exists() and not (force or same):
+            raise InputError(f"{path} exists. Name another output, or give --force.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        write_whole(path, content)
+    say(f"Wrote {target}. Next: flimfast {'fit' if scan else 'reconstruct'} {target} -o results")
