@@ -16,6 +16,7 @@ import numpy as np
 from flimfast import __version__
 from flimfast.batch.job import Channel, Job, Outcome
 from flimfast.io import results
+from flimfast.io.result_maps import maps_tiff
 from flimfast.io.results import plain, qualified
 from flimfast.io.tables import csv_text
 from flimfast.report import pictures, stored
@@ -35,7 +36,7 @@ def render(
     if maps := _of_all(channels, "maps"):
         # An identifier that follows from the input makes the file the same in every run.
         fixed = uuid.uuid5(uuid.NAMESPACE_OID, identity).urn
-        yield results.MAPS, results.maps_tiff(maps, outcome.axes, _pixel_size(outcome), fixed)
+        yield results.MAPS, maps_tiff(maps, outcome.axes, _pixel_size(outcome), fixed)
     if arrays := _of_all(channels, "arrays"):
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)

@@ -1,4 +1,4 @@
-"""The files of a result: ``result.json`` and ``maps.ome.tif``, written and read back."""
+"""Saved results: their record, ``result.json``, and reading them back."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from enum import Enum
@@ -55,36 +56,6 @@ def plain(value: Any) -> Any:
 def qualified(name: str, channel: int, channels: int) -> str:
     """Return the name of a map or an array in a result that has this many channels."""
     return name if channels == 1 else f"ch{channel}_{name}"
-
-
-def maps_tiff(
-    maps: Mapping[str, NDArray[Any]], axes: str, pixel_size: Sequence[float] | None, uuid: str
-) -> memoryview:
-    """Return maps of one shape as an OME-TIFF with a named float32 channel for each.
-
-    Leading axes become OME's T, for frames, and Z, for all others. `pixel_size` is (y, x) in µm.
-    """
-    import tifffile
-
-    shape = np.shape(next(iter(maps.values())))
-    *leading, height, width = (1, 1, *shape)
-    frames = shape[0] if len(shape) > 2 and axes.startswith("T") else 1
-    stack = np.empty((frames, math.prod(leading) // frames, len(maps), height, width), np.float32)
-    for index, image in enumerate(maps.values()):
-        if np.shape(image) != shape:
-            raise ValueError(f"The maps of a result differ in shape: {np.shape(image)}, {shape}.")
-        stack[:, :, index] = np.reshape(image, stack[:, :, index].shape)
-    metadata: dict[str, Any] = {"axes": "TZCYX", "Channel": {"Name": list(maps)}, "UUID": uuid}
-    options: dict[str, Any] = {}
-    if pixel_size is not None:
-        # OME's default unit is µm. ImageJ without Bio-Formats reads the TIFF's own resolution.
-        metadata |= {"PhysicalSizeY": pixel_size[0], "PhysicalSizeX": pixel_size[1]}
-        options = {"resolution": (1e4 / pixel_size[1], 1e4 / pixel_size[0]), "resolutionunit": 3}
-    buffer = io.BytesIO()
-    tifffile.imwrite(
-        buffer, stack, ome=True, photometric="minisblack", metadata=metadata, **options
-    )
-    return buffer.getbuffer()
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -204,19 +175,11 @@ class SavedResult:
     @cached_property
     def maps(self) -> dict[str, NDArray[np.float32]]:
         """The float32 maps by name."""
-        import tifffile
+        from flimfast.io.result_maps import read_maps
 
         count = len(self.record["channels"])
         names = [qualified(n, c.number, count) for c in self.channels for n in c._maps]
-        if not names:
-            return {}
-        shape = tuple(self.record["shape"])
-        try:
-            planes = tifffile.imread(self._unchanged(MAPS))
-            planes = planes.reshape(-1, len(names), math.prod(shape[-2:]))
-            return {name: planes[:, i].reshape(shape) for i, name in enumerate(names)}
-        except (OSError, ValueError) as error:
-            raise InputError(f"The maps of {self.folder} cannot be read: {error}") from error
+        return read_maps(self._unchanged(MAPS), names, self.record["shape"]) if names else {}
 
     @cached_property
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -267,8 +230,6 @@ class SavedRun(tuple[SavedResult, ...]):
 
 def file_entry(contents: bytes | memoryview) -> dict[str, int]:
     """Return what ``result.json`` notes about a file, by which it is known as unchanged."""
-    import zlib
-
     return {"size": len(contents), "crc32": zlib.crc32(contents)}
 
 

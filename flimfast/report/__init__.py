@@ -22,4 +22,5 @@ def figure(result: Any, *, limits: tuple[float, float] | None = None) -> Figure:
     from flimfast.report.figures import panels_figure
     from flimfast.report.notebook import panels_of
 
-    return panels_figure(panels_of(result), limits)
+    pixel_size = getattr(result, "record", {}).get("pixel_size_um")
+    return panels_figure(panels_of(result), limits, pixel_size)

@@ -128,7 +128,11 @@ def _image_tile(panel: Panel, pixels: NDArray[np.uint8], scale: Scale) -> NDArra
     top = _TITLE + height + 5
     shades = colours.lifetime_table()[ramp] if lifetimes else ramp[:, None]
     tile[top : top + 10, _MARGIN : _MARGIN + bar] = shades
-    for at, text in ((0, f"{low:.4g}"), (0.5, panel.facts["unit"]), (1, f"{high:.4g}")):
+    for at, text in (
+        (0, f"{low:.4g}"),
+        (0.5, panel.facts["unit"]),
+        (1, f"{high:.4g}" if lifetimes or high < 100 else f"{high:,.0f}"),
+    ):
         label = _text(text)
         _paste(tile, label, top + 12, _MARGIN + int(at * (bar - label.shape[1])))
     return tile
