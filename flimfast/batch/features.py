@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from flimfast.decay.recording import Recording
     from flimfast.io.results import SavedResult
 
+_SHOWN = "mean_lifetime_intensity_weighted_ns"  # for a file of several cells, their median
+
 
 @dataclass(frozen=True, kw_only=True)
 class FeaturesJob(Job):
@@ -89,13 +91,13 @@ class FeaturesJob(Job):
             irf = arrays["irf"] = prepare_irf(read_irf(self.irf, recording), timing, bins)
         found = lifetime_features(device, summed.decays, timing, irf)
         total = summed.decays.sum(axis=0)
-        lifetimes = found["lifetime_ns"][np.isfinite(found["lifetime_ns"])]
+        lifetimes = found[_SHOWN][np.isfinite(found[_SHOWN])]
         return Channel(
             number=recording.channels[0],
             summary={
                 "photons": float(total.sum()),
                 "decays": len(summed.regions),
-                "median_lifetime_ns": float(np.median(lifetimes)) if lifetimes.size else None,
+                _SHOWN: float(np.median(lifetimes)) if lifetimes.size else None,
             },
             arrays=arrays | found,
             panels=[panels.decay(total, timing.bin_width)],

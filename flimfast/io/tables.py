@@ -133,7 +133,11 @@ def read_table(path: str | os.PathLike[str], text: Collection[str] = ()) -> pd.D
     columns = list(zip(*[(row.cells + [""] * width)[:width] for row in body], strict=True))
 
     marks = decimal_marks(cell for row in body[:_LAYOUT_LINES] for cell in row.cells)
-    if not marks and separator != ";" and not any(map(_COMMA_NUMBER.search, map("\n".join, columns))):
+    if (
+        not marks
+        and separator != ";"
+        and not any(map(_COMMA_NUMBER.search, map("\n".join, columns)))
+    ):
         marks = {"."}
     table: dict[str, Any] = {}
     for position, (name, cells) in enumerate(zip(header.cells, columns, strict=True), start=1):

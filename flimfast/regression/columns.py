@@ -29,7 +29,6 @@ CURVE_FEATURES = (
 LIFETIME_FEATURES = (
     "phasor_g",
     "phasor_s",
-    "lifetime_ns",
     "mean_lifetime_amplitude_weighted_ns",
     "mean_lifetime_intensity_weighted_ns",
 )

@@ -41,7 +41,9 @@ def match_conditions(
     """
     index = _by_ending(paths)
     named = {name: _files_named(conditions, name, index) for name in conditions.columns}
-    name_column = max(named, key=lambda name: (sum(map(bool, named[name])), fold(name) in FILE_COLUMNS))
+    name_column = max(
+        named, key=lambda name: (sum(map(bool, named[name])), fold(name) in FILE_COLUMNS)
+    )
     if not any(named[name_column]):
         raise InputError(
             f"No column of {source} names any of the input files. Add a column 'file' with "
@@ -56,7 +58,9 @@ def match_conditions(
 
     def note(positions: list[int], text: str) -> None:
         first = positions[0]
-        notes.append((first, f"{source}, {places(conditions, positions)}: {names.iloc[first]} {text}."))
+        notes.append(
+            (first, f"{source}, {places(conditions, positions)}: {names.iloc[first]} {text}.")
+        )
 
     decays = [(path, fold(region)) for path, region in zip(paths, regions, strict=True)]
     known = set(decays)

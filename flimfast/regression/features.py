@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
@@ -12,17 +13,20 @@ from flimfast.backend.arrays import as_numbers
 from flimfast.backend.devices import Device, select_device, to_host
 from flimfast.backend.fit import FitKernel
 from flimfast.backend.pool import pool_decays
+from flimfast.decay.irf import IrfLike, prepare_irf
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
+from flimfast.fitting import FitPlan
+from flimfast.phasors import phasor
 from flimfast.regression.columns import CURVE_FEATURES, LIFETIME_FEATURES, Floats
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from flimfast.decay.irf import IrfLike
-
 MIN_BINS = 16
 _MIN_TAIL_BINS = 4  # three parameters, and one bin more
+# Finer bins than these add little to a lifetime, and the fit's time grows with their number.
+_LIFETIME_BINS, _WIDEST_BIN = 256, 0.05
 _CHUNK_VALUES = 1 << 16  # float64 copies of this size stay in the cache
 
 
@@ -60,8 +64,8 @@ def decay_features(
     products
         Add the product ``a*b`` of each pair of the paper's features.
     lifetimes
-        Add ``phasor_g``, ``phasor_s``, the one-component ``lifetime_ns``, and the mean lifetimes
-        of two components by amplitude and by intensity.
+        Add ``phasor_g``, ``phasor_s``, and the mean lifetimes of two components by amplitude and
+        by intensity. These do not depend on brightness.
 
     Examples
     --------
@@ -163,7 +167,6 @@ def _fit_tails(
             estimator="weighted",
             weights=ones,
             tail=True,
-            precise=True,
             min_photons=0,
         )
         rows = np.flatnonzero(starts == start)
@@ -177,20 +180,39 @@ def _fit_tails(
 def lifetime_features(
     device: Device, counts: NDArray[Any], timing: Timing, irf: IrfLike | None
 ) -> dict[str, Floats]:
-    """Return calibrated phasor coordinates and fitted lifetimes, in ns."""
-    from flimfast.fitting import fit
-    from flimfast.phasors import phasor
-
+    """Return calibrated phasor coordinates, and the mean lifetimes of two components in ns."""
     decays = counts.reshape(-1, counts.shape[-1])
     if not len(decays):
         return {name: np.empty(0) for name in LIFETIME_FEATURES}
-    one = fit(decays, timing, irf, device=device)
-    two = fit(decays, timing, irf, components=2, device=device)
+    joined = min(decays.shape[1] // _LIFETIME_BINS, int(_WIDEST_BIN / timing.bin_width))
+    if joined > 1:
+        if irf is not None:
+            irf = _join_bins(prepare_irf(irf, timing, decays.shape[1])[None], joined)[0]
+        decays, timing = (
+            _join_bins(decays, joined),
+            Timing(timing.bin_width * joined, timing.period),
+        )
+    # Negative counts come from a subtracted background, and are not Poisson.
+    estimator = "lsq" if decays.dtype.kind != "u" and (decays < 0).any() else "poisson"
+    plan = FitPlan(timing, decays.shape[1], irf, 2, estimator, device=device)
+    plan.calibrate(decays)
+    found = plan(decays)
+    means = np.array([found.mean_lifetime, found.intensity_weighted_lifetime], np.float64)
+    if (failed := np.isnan(means[0])).any():
+        single = replace(plan.model, options=replace(plan.options, components=1)).kernel(device)
+        means[:, failed] = single(decays[failed])["mean_lifetime"]
     point = phasor(decays, timing, irf, device=device)
-    lifetime = one.mean_lifetime
-    means = (two.mean_lifetime, two.intensity_weighted_lifetime)
-    values = (point.g, point.s, lifetime, *(np.where(np.isnan(m), lifetime, m) for m in means))
-    return {
-        name: value.astype(np.float64)
-        for name, value in zip(LIFETIME_FEATURES, values, strict=True)
-    }
+    coordinates = np.array([point.g, point.s], np.float64)
+    return dict(zip(LIFETIME_FEATURES, (*coordinates, *means), strict=True))
+
+
+def _join_bins(decays: NDArray[Any], joined: int) -> NDArray[np.float32]:
+    """Sum neighbouring bins, and drop an unfinished last group."""
+    bins = decays.shape[1] // joined
+    sums = np.empty((len(decays), bins), np.float32)
+    step, ones = max(1, _CHUNK_VALUES // decays.shape[1]), np.ones(joined, np.float32)
+    with np.errstate(invalid="ignore"):
+        for first in range(0, len(decays), step):
+            chunk = decays[first : first + step, : bins * joined].astype(np.float32, order="C")
+            np.dot(chunk.reshape(-1, joined), ones, out=sums[first : first + step].reshape(-1))
+    return sums

@@ -32,6 +32,8 @@ class SummedDecays:
 def sum_recording(device: Device, recording: Recording, cells: NDArray[Any] | None) -> SummedDecays:
     """Sum one channel to a decay, or to one for each cell, kept frame or curve of a table."""
     counts, dims = recording.counts, recording.dims
+    if recording.metadata.get("domain") == "frequency":
+        raise InputError("It holds phase steps, not decays. Use `flimfast segment`.")
     if counts.shape[-1] < MIN_BINS:
         raise InputError(f"It has {counts.shape[-1]} time bins, and features need {MIN_BINS}.")
     kept = dims[0] in "TN"

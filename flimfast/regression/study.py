@@ -78,7 +78,8 @@ class Regression:
             feature: (float(values.min()), float(values.max()))
             for feature, values in zip(samples.features, training.T, strict=True)
             # A network on whole decays is blind to brightness, and is checked by their shape.
-            if feature in (features or ("counts_skew", "counts_tix", "fit_rate", "lifetime_ns"))
+            if feature
+            in (features or ("counts_skew", "counts_tix", "fit_rate", *columns.LIFETIME_FEATURES))
         }
         scores = self.scores.set_index("model").loc[name].drop("fit_seconds").dropna()
         return Model(

@@ -14,6 +14,7 @@ from flimfast.io.models import load_model
 from flimfast.io.tables import read_table, write_csv
 from tests.regression.scenes import dose_table
 
+LIFETIME = "mean_lifetime_intensity_weighted_ns"
 TIMING = ff.Timing(12.5 / 64, period=12.5)
 DOSES = (0, 20, 40, 60, 80, 100)
 SIX = ("linear", "ridge", "forest", "boosting", "dense", "cnn")
@@ -52,7 +53,9 @@ def experiment(tmp_path_factory):
     whole = (top / "cells" / "cell0.ptu").read_bytes()
     (top / "cells" / "broken.ptu").write_bytes(whole[: len(whole) // 2])
     (top / "labels.csv").write_text("\r\n".join([*lines, "broken.ptu;50;"]), encoding="utf-8-sig")
-    status = call("features", top / "cells", "--labels", top / "labels.csv", "-o", top / "table.csv")
+    status = call(
+        "features", top / "cells", "--labels", top / "labels.csv", "-o", top / "table.csv"
+    )
     assert status == 1
     return top
 
@@ -71,7 +74,7 @@ def test_a_damaged_file_is_named_and_the_rest_go_on(experiment, capsys):
     assert "line 64: broken.ptu matches no input" in said
     table = read_table(experiment / "table.csv")
     assert len(table) == 60
-    np.testing.assert_allclose(table["lifetime_ns"], 1 + table["Dose"] / 50, rtol=0.04)
+    np.testing.assert_allclose(table[LIFETIME], 1 + table["Dose"] / 50, rtol=0.04)
     assert ",'=1+1," in (experiment / "table.csv").read_text()
 
 
@@ -93,7 +96,9 @@ def test_all_six_models_learn_the_dose_and_predict_new_files(experiment, tmp_pat
 
     new = [write_ptu(tmp_path / f"new{dose}.ptu", dose, 100 + dose) for dose in (20, 80)]
     for name in SIX:
-        assert call("predict", tmp_path / "out" / f"{name}.onnx", *new, "-o", tmp_path / "p.csv") == 0
+        assert (
+            call("predict", tmp_path / "out" / f"{name}.onnx", *new, "-o", tmp_path / "p.csv") == 0
+        )
         predicted = read_table(tmp_path / "p.csv")["prediction"]
         assert predicted.tolist() == pytest.approx([20, 80], abs=20 if name == "forest" else 6)
     assert call("predict", tmp_path / "out" / "cnn.onnx", experiment / "table.csv") == 0
@@ -125,7 +130,7 @@ def test_predict_flags_and_refuses(experiment, trained, tmp_path, capsys):
         assert words in errors
     table = read_table(tmp_path / "p.csv").set_index("file")
     assert table["outside_training_range"].to_dict() == {"slow.ptu": "True", "usual.ptu": "False"}
-    assert "lifetime_ns" in table["outside_features"]["slow.ptu"]
+    assert LIFETIME in table["outside_features"]["slow.ptu"]
 
 
 def test_no_command_writes_over_a_users_file(experiment, trained, tmp_path):
@@ -143,7 +148,9 @@ def test_lengths_are_trimmed_but_bin_widths_must_agree(tmp_path, capsys):
     assert call("features", *files, "-o", tmp_path / "table.csv") == 0
     assert "trimmed to 60" in "".join(capsys.readouterr())
     expected = counts[..., :60].sum() / 60
-    assert read_table(tmp_path / "table.csv")["counts_avg"].tolist() == pytest.approx([expected] * 2)
+    assert read_table(tmp_path / "table.csv")["counts_avg"].tolist() == pytest.approx(
+        [expected] * 2
+    )
     finer = write_npz(tmp_path / "finer.npz", counts, bin_width=0.1)
     assert call("features", *files, finer, "-o", tmp_path / "mixed.csv") == 2
     assert "0.1 ns in finer.npz" in capsys.readouterr().err
@@ -166,7 +173,7 @@ def test_cells_are_rows_and_the_model_keeps_the_irf(tmp_path):
     assert call("features", tmp_path / "in", *options, "-o", tmp_path / "table.csv") == 0
     table = read_table(tmp_path / "table.csv")
     assert table["region"].tolist() == [3, 9] * 6
-    options = ("--target", "dose", "--models", "ridge", "--features", "lifetime_ns")
+    options = ("--target", "dose", "--models", "ridge", "--features", LIFETIME)
     assert call("regress", tmp_path / "table.csv", *options, "-o", tmp_path / "out") == 0
     assert call("predict", tmp_path / "out", tmp_path / "in", *cells, "-o", tmp_path / "p.csv") == 0
     np.testing.assert_allclose(

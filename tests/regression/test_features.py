@@ -8,6 +8,7 @@ from flimfast.regression.columns import CURVE_FEATURES, LIFETIME_FEATURES
 from tests.reference.features import paper_features
 from tests.regression.scenes import ALGAE_TIMING, algae_decays
 
+LIFETIME = "mean_lifetime_intensity_weighted_ns"
 TIMING = ff.Timing(12.5 / 256, period=12.5)
 
 
@@ -30,7 +31,7 @@ def test_lifetimes_and_phasors_ignore_brightness_and_the_pulses_time(measured, c
     irf = gaussian_irf(TIMING, 256, centre) if measured else None
     table = ff.decay_features(decays, TIMING, irf)
     point = 1 / (1 - 2j * np.pi * 2.0 / 12.5)
-    expected = [point.real, point.imag, 2.0, 2.0, 2.0]
+    expected = [point.real, point.imag, 2.0, 2.0]
     np.testing.assert_allclose(table[list(LIFETIME_FEATURES)], [expected] * 2, rtol=0.02)
     np.testing.assert_allclose(table["fit_rate"], 0.5, rtol=0.08)
 
@@ -50,7 +51,7 @@ def test_bad_decays_get_nan_and_leave_their_neighbours_alone():
     table = ff.decay_features(decays, TIMING, gaussian_irf(TIMING, 256))
     alone = ff.decay_features(good, TIMING, gaussian_irf(TIMING, 256))
     np.testing.assert_allclose(table.iloc[:1], alone, rtol=2e-3)
-    assert table.loc[1:, ["fit_rate", "counts_skew", "lifetime_ns"]].isna().all(axis=None)
+    assert table.loc[1:, ["fit_rate", "counts_skew", LIFETIME]].isna().all(axis=None)
     assert table.loc[3:].isna().all(axis=None)
 
 
@@ -59,7 +60,7 @@ def test_each_labelled_cell_is_one_row():
     counts = 1e4 * gaussian_decays(np.select([labels == 7, labels == 300], [1, 3], 9), TIMING, 256)
     table = ff.decay_features(counts, TIMING, labels=labels)
     assert list(table.index) == [7, 300]
-    np.testing.assert_allclose(table["lifetime_ns"], [1, 3], rtol=0.02)
+    np.testing.assert_allclose(table[LIFETIME], [1, 3], rtol=0.02)
     np.testing.assert_allclose(table["counts_avg"], 2e4 / 256, rtol=1e-4)
 
 
@@ -74,7 +75,7 @@ def test_layout_and_type_do_not_matter(convert):
 
 
 def test_no_decays_give_an_empty_table():
-    assert ff.decay_features(np.zeros((0, 256)), TIMING).shape == (0, 33)
+    assert ff.decay_features(np.zeros((0, 256)), TIMING).shape == (0, 32)
 
 
 @pytest.mark.parametrize(
@@ -88,3 +89,18 @@ def test_no_decays_give_an_empty_table():
 def test_bad_input_is_named(counts, options, message):
     with pytest.raises(ff.InputError, match=message):
         ff.decay_features(counts, TIMING, **options)
+
+
+@pytest.mark.parametrize("measured", [True, False])
+def test_fine_bins_and_tac_limits_give_the_same_lifetimes(measured):
+    decay = [0.4e7, 0.6e7] @ gaussian_decays([0.3, 1.5], ALGAE_TIMING, 1646, 1.0, 0.15) + 300
+    decay[:40] = decay[1597:] = 0
+    irf = gaussian_irf(ALGAE_TIMING, 1646, 1.1, 0.15) if measured else None
+    row = ff.decay_features(np.random.default_rng(0).poisson(decay), ALGAE_TIMING, irf).iloc[0]
+    assert row[LIFETIME] == pytest.approx(1.02, rel=0.01)
+    assert row["mean_lifetime_amplitude_weighted_ns"] == pytest.approx(0.577, rel=0.02)
+
+
+def test_a_subtracted_background_is_no_error():
+    noisy = np.random.default_rng(0).poisson(1e6 * gaussian_decays(1.0, TIMING, 256) + 100)
+    assert ff.decay_features(noisy - 100, TIMING)[LIFETIME][0] == pytest.approx(1, rel=0.02)

@@ -42,7 +42,9 @@ def test_the_cnn_learns_from_shape_alone_and_exports():
     network = pytest.importorskip("flimfast.training.regression").CurveNetwork()
     generator = np.random.default_rng(0)
     lifetimes = generator.uniform(1, 3, 100)
-    decays = np.exp(-np.linspace(0, 10, 65) / lifetimes[:, None]) * generator.uniform(1, 99, (100, 1))
+    decays = np.exp(-np.linspace(0, 10, 65) / lifetimes[:, None]) * generator.uniform(
+        1, 99, (100, 1)
+    )
     network.set_params(epochs=300).fit(decays[:70], lifetimes[:70])
     assert network.score(decays[70:], lifetimes[70:]) > 0.9
     np.testing.assert_allclose(run(export(network), 7 * decays)[0], network.predict(decays), 1e-4)
@@ -66,7 +68,11 @@ def test_a_saved_model_comes_back_whole(model, tmp_path):
 def test_the_first_format_still_opens():
     model = load_model(FIRST_VERSION)
     assert (model.name, model.target, model.coverage) == ("auto", "dose", 0.9)
-    assert (model.settings.bin_width, model.settings.bins, len(model.settings.irf)) == (0.05, 16, 16)
+    assert (model.settings.bin_width, model.settings.bins, len(model.settings.irf)) == (
+        0.05,
+        16,
+        16,
+    )
     row = pd.DataFrame({"counts_avg": [1100], "fit_rate": [2.0], "fit_const": [500]})
     found = model.predict(row).loc[0, ["prediction", "lower", "upper"]]
     assert found.tolist() == pytest.approx([59.1324, 50.1003, 68.1645], abs=1e-3)

@@ -1,0 +1,92 @@
+"""Features beside a curve_fit loop, `regress` beside the paper's forest, and the plumbing."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import cross_val_score
+
+import flimfast as ff
+from flimfast.cli import main
+from flimfast.io.tables import read_table, write_csv
+from flimfast.regression import make_model, regress
+from flimfast.regression.validation import stratified_folds
+from tests.reference.features import paper_features
+from tests.regression.scenes import ALGAE_TIMING, algae_decays, dose_table
+
+
+@pytest.mark.parametrize(("count", "target"), [(10_000, 50), (301, None), (1, None)])
+def test_features(compare, record, timed, count, target):
+    decays = algae_decays(count if timed else min(count, 500))
+    some = decays[: 200 if timed else 20]
+
+    def loop():
+        return pd.DataFrame([paper_features(decay, 0.008) for decay in some])
+
+    for lifetimes, what in ((False, "The paper's features"), (True, "All features")):
+        compare(
+            f"{what}, {count:,} x 1,646 bins",
+            lambda lifetimes=lifetimes: ff.decay_features(
+                decays, ALGAE_TIMING, lifetimes=lifetimes
+            ),
+            peer=loop,
+            peer_name="curve_fit loop",
+            target=target,
+            peer_share=len(some) / len(decays),
+        )
+    expected = loop()
+    found = ff.decay_features(some, ALGAE_TIMING, lifetimes=False)[expected.columns]
+    difference = np.abs(found / expected - 1).to_numpy().max()
+    assert difference < 1e-3
+    if target:
+        record("Features: largest difference from curve_fit", 100 * difference, "%", at_most=0.1)
+
+
+def test_default_regression(compare, data, timed, tmp_path):
+    path = data / "microalgae" / "features.csv"
+    train = read_table(path).query("split == 'train'")
+    inputs, target = train.iloc[:, 5:].to_numpy(), train["dosage"].to_numpy()
+    folds = stratified_folds(target, 10, seed=1)[:1]
+    quick = [] if timed else ["--repeats", "1"]
+
+    def command():
+        with pytest.raises(SystemExit, match="0"):
+            main(["regress", str(path), "--target", "dosage", "-o", str(tmp_path), *quick])
+
+    compare(
+        "flimfast regress, 300 cells, with its report",
+        command,
+        peer=lambda: cross_val_score(make_model("forest"), inputs, target, cv=folds),
+        peer_name="the paper's forest, 50 folds",
+        target=1,
+        peer_share=len(folds) / 50,
+    )
+
+
+def test_saved_model(compare, timed):
+    result = regress(dose_table(300), "dose", repeats=1)
+    model, table = result.model(), dose_table(20_000 if timed else 100, seed=1)
+    inputs = table[list(model.features)].to_numpy()
+    compare(
+        "Predictions of a saved model, 20,000 rows",
+        lambda: model.predict(table),
+        peer=lambda: result.estimators["auto"].predict_interval(inputs),
+        peer_name="the fitted estimator",
+    )
+
+
+def test_tables(compare, timed, tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(5_000 if timed else 100, 35)))
+    table = table.add_prefix("feature").assign(file="cell.ptu")
+    path, rows = tmp_path / "table.csv", table.to_dict("records")
+    compare(
+        "Write a table, 5,000 x 36",
+        lambda: write_csv(path, rows),
+        peer=lambda: table.to_csv(tmp_path / "peer.csv", index=False),
+        peer_name="pandas",
+    )
+    compare(
+        "Read a table, 5,000 x 36",
+        lambda: read_table(path),
+        peer=lambda: pd.read_csv(path, float_precision="round_trip"),
+        peer_name="pandas, which needs a clean file",
+    )
