@@ -47,7 +47,7 @@ void parallel_for(const Cpu& cpu, Index items, Index grain, std::size_t workspac
 
 // The version of such a function that `cpu` runs.
 #ifdef FF_X86_TARGETS
-#define FF_FOR_TARGET(cpu, function)                    \
+#define FF_FOR_TARGET(cpu, function)                  \
   ((cpu).target == Target::kAvx512 ? avx512::function \
    : (cpu).target == Target::kAvx2 ? avx2::function   \
                                    : baseline::function)

@@ -15,7 +15,7 @@
 
 namespace flimfast {
 
-FF_DECLARE_FOR_TARGETS(void fit_range(const FitArgs&, Index, Index, void*))
+FF_DECLARE_FOR_TARGETS(void fit_range(const FitArgs&, Index, Index, int, void*))
 
 namespace {
 
@@ -39,8 +39,9 @@ std::vector<double> curve_or(const double* values, int bins, double otherwise, c
 void check(const FitSettings& settings) {
   require(settings.bins >= 1 && settings.bins <= kMaxFitBins, "A decay has 1 to 1,048,576 bins.");
   require(positive(settings.bin_width), "The bin width must be a positive number of ns.");
-  require(settings.period == 0 || (positive(settings.period) && settings.period >= settings.bin_width),
-          "The period must be no shorter than a bin.");
+  require(
+      settings.period == 0 || (positive(settings.period) && settings.period >= settings.bin_width),
+      "The period must be no shorter than a bin.");
   require(settings.components >= 1 && settings.components <= kMaxComponents,
           "A fit has 1 to 4 components.");
   require(settings.estimator >= kPoisson && settings.estimator <= kWeighted, "Unknown estimator.");
@@ -72,7 +73,8 @@ void set_bounds(const FitSettings& settings, const FitGroupSettings& given, FitG
   const double* background = settings.background_bounds;
   require(!background || background[0] <= background[1],
           "Background bounds must be numbers, the lower one first.");
-  group.lower[2 * n] = background ? std::clamp(background[0], -kUnbounded, kUnbounded) : -kUnbounded;
+  group.lower[2 * n] =
+      background ? std::clamp(background[0], -kUnbounded, kUnbounded) : -kUnbounded;
   group.upper[2 * n] = background ? std::clamp(background[1], -kUnbounded, kUnbounded) : kUnbounded;
   group.upper[2 * n + 1] = settings.scatter ? kUnbounded : 0;
   group.upper[2 * n + 2] = settings.blank ? kUnbounded : 0;
@@ -87,7 +89,7 @@ FitTables::FitTables(const FitSettings& settings, const std::vector<FitGroupSett
   args_.components = settings.components;
   args_.linear_terms = settings.scatter || settings.blank ? 2 : 0;
   args_.estimator = settings.estimator;
-  args_.precise = settings.precise;
+  args_.precise = settings.precise || settings.components > kMaxSingleComponents;
   args_.min_photons = settings.min_photons;
   args_.group_pixels = std::numeric_limits<Index>::max() / 2;
   args_.height = args_.width = 1;
@@ -101,9 +103,9 @@ FitTables::FitTables(const FitSettings& settings, const std::vector<FitGroupSett
                         "The blank decay must be finite, not negative and not all zero.");
   const double blank_photons = std::accumulate(blank.begin(), blank.end(), 0.0);
   for (double& value : blank) value = settings.blank ? value / blank_photons : 0;
-  shared.blank = append(blank);
+  shared.scatter = shared.blank = append(blank);  // An unused term has the amplitude zero.
   for (const FitGroupSettings& group : given) add_group(settings, group, shared);
-  if (!settings.precise) single_table.assign(table.begin(), table.end());
+  if (!args_.precise) single_table.assign(table.begin(), table.end());
 }
 
 Index FitTables::append(const std::vector<double>& values) {
@@ -134,6 +136,9 @@ void FitTables::add_group(const FitSettings& settings, const FitGroupSettings& g
       return value > kNegligibleExcitation ? value : 0;
     };
     for (int i = 0; i < bins; ++i) excitation[i] = excited(i, i + 1);
+    if (settings.scatter) {
+      group.scatter = append(Response(given.irf, bins, shift, group.period, false).histogram());
+    }
     const double span = group.period > 0 ? group.period : std::max(0.0, -shift);
     require(span <= 16.0 * kMaxFitBins, "The period or the shift is over 16 million bins long.");
     earlier.resize(std::ceil(span));
@@ -178,7 +183,8 @@ void FitTables::add_runs(const std::vector<u8>& fitted, FitGroup& group) {
     for (end = begin + 1; end < bins; ++end) {
       if (fitted[end] != fitted[begin] || (response[end] == 0) != dark) break;
     }
-    const BinRun run{begin, end, fitted[begin], !fitted[begin] || !dark || end - begin < kShortestDarkRun};
+    const BinRun run{begin, end, fitted[begin],
+                     !fitted[begin] || !dark || end - begin < kShortestDarkRun};
     if (begin > 0 && runs.back().fitted == run.fitted && runs.back().excited == run.excited) {
       runs.back().end = end;
     } else {
@@ -245,17 +251,25 @@ FitArgs FitTables::args() const {
   return args;
 }
 
-void run_fit(const FitArgs& args, const Cpu& cpu) {
+void run_fit(const FitArgs& args, const Cpu& given) {
+  Cpu cpu = given;
+  if (args.precise) cpu.target = std::min(cpu.target, Target::kAvx2);
   const Index lanes = args.precise ? 1 : cpu.lanes();
+  const Index tile_bytes =
+      (args.bins + lanes) * std::max<Index>(lanes * sizeof(float), sizeof(double));
+  const int batch_tiles =
+      std::clamp<Index>((2 << 20) / tile_bytes, 1, args.precise ? 1 : kFitBatchTiles);
   const Index tile_cost = Index(args.bins) * args.components * args.components * args.components;
-  const Index tiles_in_a_range = std::max<Index>(1, (1 << 14) / tile_cost);
-  // Long ranges fill the lanes even where few pixels are bright.
-  const Index grain = std::max(std::min(lanes, args.group_pixels) * tiles_in_a_range,
-                               args.pixels / (64 * lanes * cpu.threads) * lanes);
-  const std::size_t workspace = 2 * sizeof(float) * (args.bins + lanes) * lanes;
-  parallel_for(cpu, args.pixels, grain, workspace, [&](Index begin, Index end, void* memory) {
-    FF_FOR_TARGET(cpu, fit_range)(args, begin, end, memory);
-  });
+  // A range is worth starting a thread for. Longer ones fill the lanes where few pixels are bright.
+  const Index shortest =
+      std::min(lanes, args.group_pixels) * std::max<Index>(1, (1 << 13) / tile_cost);
+  const Index share = args.pixels / (cpu.threads * lanes);
+  const Index grain =
+      std::max(shortest, std::max(std::min<Index>(share, batch_tiles), share / 32) * lanes);
+  parallel_for(cpu, args.pixels, grain, (batch_tiles + 2) * tile_bytes,
+               [&](Index begin, Index end, void* workspace) {
+                 FF_FOR_TARGET(cpu, fit_range)(args, begin, end, batch_tiles, workspace);
+               });
 }
 
 }  // namespace flimfast

@@ -19,10 +19,10 @@ struct FitSettings {
   int estimator = kPoisson;
   double min_photons = 10;
   bool scatter = false;
-  bool tail = false;                         // Exponentials start at the first fitted bin.
-  bool precise = false;                      // float64 arithmetic
-  const double* weights = nullptr;           // (bins), for the least-squares estimators
-  const double* blank = nullptr;             // (bins)
+  bool tail = false;                          // Exponentials start at the first fitted bin.
+  bool precise = false;                       // float64 arithmetic
+  const double* weights = nullptr;            // (bins), for the least-squares estimators
+  const double* blank = nullptr;              // (bins)
   const double* background_bounds = nullptr;  // (2), in counts per bin
 };
 

@@ -8,15 +8,18 @@
 namespace flimfast {
 namespace {
 
-// Takes 1/6 bin^2 from the variance by diffusing backwards. No bin gives more than half of what it
-// has to each side, so the area is kept, nothing turns negative and a single spike stays as it is.
+// Undoes two averages over a bin, by the series 1 / sinc^2 = 1 - d^2 / 12 + d^4 / 90 in differences
+// d. It is written as flows between bins, and no bin gives more than half of what it has to each
+// side. So the area is kept, nothing turns negative and a single spike stays as it is.
 void narrow(std::vector<double>& mass) {
-  double left = mass[0];
+  const std::vector<double> given = mass;
   for (std::size_t i = 1; i < mass.size(); ++i) {
-    const double right = mass[i], flow = std::clamp((right - left) / 12, -right / 2, left / 2);
+    const double left = given[i - 1], right = given[i];
+    const double outer = given[std::min(i + 1, mass.size() - 1)] - given[i > 1 ? i - 2 : 0];
+    const double wanted = (right - left) / 12 - (outer - 3 * (right - left)) / 90;
+    const double flow = std::clamp(wanted, -right / 2, left / 2);
     mass[i - 1] -= flow;
     mass[i] += flow;
-    left = right;
   }
 }
 
@@ -38,10 +41,11 @@ Response::Response(const double* histogram, int bins, double shift, double perio
   if (for_recursion) narrow(mass_);
   std::partial_sum(mass_.begin(), mass_.end(), before_.begin() + 1);
 
-  // Fourth-order estimates, limited so that the cubic through the running sum never falls.
+  // Sixth-order estimates, limited so that the cubic through the running sum never falls.
   const auto at = [&](int bin) { return bin >= 0 && bin < bins ? mass_[bin] : 0.0; };
   for (int edge = 0; edge <= bins; ++edge) {
-    const double density = (7 * (at(edge - 1) + at(edge)) - at(edge - 2) - at(edge + 1)) / 12;
+    const auto pair = [&](int away) { return at(edge - 1 - away) + at(edge + away); };
+    const double density = (37 * pair(0) - 8 * pair(1) + pair(2)) / 60;
     edge_density_[edge] = std::max(0.0, std::min(density, 3 * std::min(at(edge - 1), at(edge))));
   }
   // A response of one or two bins has no shape to interpolate, and a flat one keeps its centre.
@@ -69,6 +73,12 @@ double Response::between(double from, double to) const {
     sum += cumulative(to + pulse) - cumulative(from + pulse);
   }
   return std::max(0.0, sum);
+}
+
+std::vector<double> Response::histogram() const {
+  std::vector<double> bins(mass_.size());
+  for (std::size_t i = 0; i < bins.size(); ++i) bins[i] = between(i, i + 1);
+  return bins;
 }
 
 }  // namespace flimfast

@@ -16,6 +16,9 @@ class Response {
   // The excitation of all pulses between two times.
   double between(double from, double to) const;
 
+  // The same for each bin.
+  std::vector<double> histogram() const;
+
  private:
   double cumulative(double time) const;
 

@@ -9,9 +9,12 @@
 #ifdef FF_CUDA
 #define FF_TARGET cuda
 #define FF_INLINE __device__ __forceinline__
+#define FF_APART FF_INLINE
 #define FF_LAMBDA
 #else
 #define FF_INLINE inline __attribute__((always_inline))
+// A loop compiled apart from its caller gets all of a CPU's few registers.
+#define FF_APART inline __attribute__((noinline))
 #define FF_LAMBDA __attribute__((always_inline))
 #endif
 
@@ -19,6 +22,14 @@
 #define FF_UNROLL _Pragma("unroll")
 #else
 #define FF_UNROLL _Pragma("GCC unroll 64")
+#endif
+
+// For loops over small arrays outside the hot path. A GPU needs them unrolled to keep the arrays in
+// registers, while on a CPU that would only lengthen the build.
+#ifdef __CUDACC__
+#define FF_UNROLL_ON_GPU FF_UNROLL
+#else
+#define FF_UNROLL_ON_GPU
 #endif
 
 namespace flimfast {

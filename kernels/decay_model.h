@@ -42,119 +42,155 @@ struct DecayModel {
   const FitArgs& args;
   const FitGroup& group;
   const V* counts;
-  V least_variance;
 
   FF_INLINE const Scalar* table(Index offset) const {
     return static_cast<const Scalar*>(args.table) + offset;
   }
 
-  // Calls visit(bin, model, columns) for each fitted bin, or for all. The columns are the model's
-  // derivatives, those by ln(lifetime) still to be multiplied by the component's photons.
-  template <bool kAllBins, class Visit>
-  FF_INLINE void for_each_bin(const V (&parameters)[P], Visit&& visit) const {
-    Exponential<V> components[N];
-    FF_UNROLL
-    for (int k = 0; k < N; ++k) components[k].start(parameters[N + k], group, table(0));
+  // Calls visit(sums, bin, model, columns) for each fitted bin, or for all. The columns are the
+  // model's derivatives, those by ln(lifetime) still to be multiplied by the component's photons.
+  template <bool kAllBins, class Sums, class Visit>
+  FF_INLINE void for_each_bin(const V (&parameters)[P], Sums& sums, Visit visit) const {
+    State state = start(parameters);
     for (int index = 0; index < group.run_count; ++index) {
       const BinRun run = args.runs[group.runs + index];
-      if (!run.fitted && !kAllBins) {
-        if (index + 1 == group.run_count) break;
-        walk<true>(run, parameters, components, [](int, V, const V*) {});
-      } else if (run.excited) {
-        walk<true>(run, parameters, components, visit);
+      if (!kAllBins && !run.fitted) {
+        if (index + 1 < group.run_count) skip(run, state);
+      } else if (kAllBins || run.excited) {
+        walk<true>(run, parameters, state, sums, visit);
       } else {
-        walk<false>(run, parameters, components, visit);
+        walk<false>(run, parameters, state, sums, visit);
       }
     }
   }
 
-  FF_INLINE Score<V, P> score(const V (&parameters)[P]) const {
+  FF_INLINE Score<V, P> score(const V (&parameters)[P], V least_variance) const {
     if (args.estimator == kPoisson) {
-      return score(parameters, [&](int, V, V model) FF_LAMBDA {
+      return weighted_score(parameters, [=](int, V, V model) FF_LAMBDA {
         return reciprocal(vmax(model, least_variance));
       });
     }
-    return score(parameters, [&](int bin, V count, V) FF_LAMBDA { return weight(bin, count); });
+    return weighted_score(parameters, [=, *this](int bin, V count, V)
+                                          FF_LAMBDA { return weight(bin, count, least_variance); });
   }
 
-  FF_INLINE Goodness<V> goodness(const V (&parameters)[P]) const {
-    V misfit{}, below_floor{}, weights{}, sum{}, squares{};
-    const auto add_contrast = [&](V model) FF_LAMBDA {
-      const V signal = model - parameters[kBackground];
-      sum += signal;
-      squares += signal * signal;
+  FF_INLINE Goodness<V> goodness(const V (&parameters)[P], V least_variance) const {
+    struct Sums {
+      V misfit, weights, signal, squares;
+    } sums = {};
+    const auto add_contrast = [background = parameters[kBackground]](Sums& to, V model) FF_LAMBDA {
+      const V signal = model - background;
+      to.signal += signal;
+      to.squares += signal * signal;
     };
     if (args.estimator == kPoisson) {
-      for_each_bin<false>(parameters, [&](int bin, V model, const V*) FF_LAMBDA {
-        const V count = counts[bin * kBinStride];
-        const V expected = vmax(model, least_variance), seen = vmax(count, least_variance);
-        misfit += count * log_ratio(seen, expected) + (expected - seen);
-        below_floor += (expected - model) * ((count - model) + (count - expected)) +
-                       (seen - count) * (seen - count);
-        add_contrast(model);
-      });
-      misfit = vmax(2 * misfit + below_floor / least_variance, V{});
+      const V least = Scalar(0.01) * least_variance;
+      for_each_bin<false>(
+          parameters, sums, [=, *this](Sums& to, int bin, V model, const V*) FF_LAMBDA {
+            const V count = vmax(counts[bin * kBinStride], least), expected = vmax(model, least);
+            to.misfit += counts[bin * kBinStride] * log_ratio(count, expected) + (expected - count);
+            add_contrast(to, model);
+          });
+      sums.misfit = vmax(2 * sums.misfit, V{});
     } else {
-      for_each_bin<false>(parameters, [&](int bin, V model, const V*) FF_LAMBDA {
-        const V count = counts[bin * kBinStride], inverse_variance = weight(bin, count);
-        misfit += inverse_variance * (count - model) * (count - model);
-        weights += inverse_variance;
-        add_contrast(model);
-      });
+      for_each_bin<false>(parameters, sums,
+                          [=, *this](Sums& to, int bin, V model, const V*) FF_LAMBDA {
+                            const V count = counts[bin * kBinStride],
+                                    inverse_variance = weight(bin, count, least_variance);
+                            to.misfit += inverse_variance * (count - model) * (count - model);
+                            to.weights += inverse_variance;
+                            add_contrast(to, model);
+                          });
     }
-    return {misfit, squares - sum * sum / Scalar(group.fitted_bins), misfit / weights};
+    const V contrast = sums.squares - sums.signal * sums.signal / Scalar(group.fitted_bins);
+    return {sums.misfit, contrast, sums.misfit / sums.weights};
   }
 
  private:
-  FF_INLINE V weight(int bin, V count) const {
-    const V given = splat<V>(table(group.weight)[bin]);
-    return args.estimator == kNeyman ? given * reciprocal(vmax(count, least_variance)) : given;
+  struct State {
+    Exponential<V> components[N];
+  };
+
+  FF_APART State start(const V (&parameters)[P]) const {
+    State state;
+    FF_UNROLL_ON_GPU
+    for (int k = 0; k < N; ++k) state.components[k].start(parameters[N + k], group, table(0));
+    return state;
   }
 
-  template <bool kExcited, class Visit>
-  FF_INLINE void walk(BinRun run, const V (&parameters)[P], Exponential<V> (&components)[N],
-                      Visit&& visit) const {
-    const Scalar *response = table(group.response), *blank = table(group.blank);
+  FF_INLINE V weight(int bin, V count, V least_variance) const {
+    const V given = splat<V>(table(group.weight)[bin]);
+    return args.estimator == kNeyman ? divide(given, vmax(count, least_variance)) : given;
+  }
+
+  FF_APART void skip(BinRun run, State& state) const {
+    const V parameters[P] = {};
+    int unused = 0;
+    walk<true>(run, parameters, state, unused, [](int, int, V, const V*) {});
+  }
+
+  template <bool kExcited, class Sums, class Visit>
+  FF_APART void walk(BinRun run, const V (&parameters)[P], State& carried, Sums& total,
+                     Visit visit) const {
+    const Scalar* response = table(group.response);
+    const Scalar *scatter = table(group.scatter), *blank = table(group.blank);
+    State state = carried;
+    Sums sums = total;
     for (int bin = run.begin; bin < run.end; ++bin) {
       V columns[P], model = parameters[kBackground];
       FF_UNROLL
       for (int k = 0; k < N; ++k) {
-        components[k].template advance<kExcited>(response[bin], columns[k], columns[N + k]);
+        state.components[k].template advance<kExcited>(response[bin], columns[k], columns[N + k]);
         model += parameters[k] * columns[k];
       }
       columns[kBackground] = splat<V>(1);
       FF_UNROLL
       for (int j = kBackground + 1; j < P; ++j) {
-        columns[j] = splat<V>(j == kBackground + 1 ? response[bin] : blank[bin]);
+        columns[j] = splat<V>(j == kBackground + 1 ? scatter[bin] : blank[bin]);
         model += parameters[j] * columns[j];
       }
-      visit(bin, model, columns);
+      visit(sums, bin, model, columns);
     }
+    FF_UNROLL
+    for (int k = 0; k < N; ++k) {
+      carried.components[k].tail = state.components[k].tail;
+      carried.components[k].tail_slope = state.components[k].tail_slope;
+    }
+    total = sums;
   }
 
   template <class Weight>
-  FF_INLINE Score<V, P> score(const V (&parameters)[P], Weight&& weight_of) const {
-    Score<V, P> sums = {};
-    for_each_bin<false>(parameters, [&](int bin, V model, const V* columns) FF_LAMBDA {
-      const V count = counts[bin * kBinStride];
-      const V inverse_variance = weight_of(bin, count, model), residual = count - model;
-      FF_UNROLL
-      for (int j = 0; j < P; ++j) {
-        const V weighted = inverse_variance * columns[j];
-        sums.gradient[j] += weighted * residual;
-        FF_UNROLL
-        for (int i = j; i < P; ++i) sums.information[i][j] += weighted * columns[i];
+  FF_INLINE Score<V, P> weighted_score(const V (&parameters)[P], Weight weight_of) const {
+    struct Sums {
+      V gradient[P], information[P * (P + 1) / 2];
+    } sums = {};
+    for_each_bin<false>(
+        parameters, sums,
+        [=, decays = counts](Sums& to, int bin, V model, const V* columns) FF_LAMBDA {
+          const V count = decays[bin * kBinStride];
+          const V inverse_variance = weight_of(bin, count, model), residual = count - model;
+          FF_UNROLL
+          for (int j = 0; j < P; ++j) {
+            const V weighted = inverse_variance * columns[j];
+            to.gradient[j] += weighted * residual;
+            FF_UNROLL
+            for (int i = j; i < P; ++i)
+              to.information[i * (i + 1) / 2 + j] += weighted * columns[i];
+          }
+        });
+    const auto scale = [&](int i) FF_LAMBDA {
+      return i >= N && i < 2 * N ? parameters[i - N] : splat<V>(1);
+    };
+    Score<V, P> found;
+    FF_UNROLL_ON_GPU
+    for (int i = 0; i < P; ++i) {
+      found.gradient[i] = sums.gradient[i] * scale(i);
+      FF_UNROLL_ON_GPU
+      for (int j = 0; j <= i; ++j) {
+        found.information[i][j] = sums.information[i * (i + 1) / 2 + j] * scale(i) * scale(j);
       }
-    });
-    FF_UNROLL
-    for (int k = 0; k < N; ++k) {
-      sums.gradient[N + k] *= parameters[k];
-      FF_UNROLL
-      for (int j = 0; j <= N + k; ++j) sums.information[N + k][j] *= parameters[k];
-      FF_UNROLL
-      for (int i = N + k; i < P; ++i) sums.information[i][N + k] *= parameters[k];
     }
-    return sums;
+    return found;
   }
 };
 

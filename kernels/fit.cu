@@ -67,7 +67,11 @@ __global__ void __launch_bounds__(kFitThreads) fit(const FitArgs args) {
     put(args.intensity, pixel, own.photons);
     if (status == kFitOk) {
       const FitGroup& group = args.groups[(args.first_pixel + pixel) / args.group_pixels];
-      fit_tile<V, N, kLinear>(args, group, counts, &pixel, 1);
+      const DecayModel<V, N, kLinear> model{args, group, counts};
+      TileFit<V, 2 * N + 1 + kLinear> state;
+      start_fit(model, state);
+      while (state.search.active) state.search.advance(model);
+      finish_fit(model, state, &pixel, 1);
     } else {
       write_unfitted(args, pixel, status);
     }
@@ -81,8 +85,6 @@ template __global__ void fit<float, 2, 0>(FitArgs);
 template __global__ void fit<float, 2, 2>(FitArgs);
 template __global__ void fit<float, 3, 0>(FitArgs);
 template __global__ void fit<float, 3, 2>(FitArgs);
-template __global__ void fit<float, 4, 0>(FitArgs);
-template __global__ void fit<float, 4, 2>(FitArgs);
 template __global__ void fit<double, 1, 0>(FitArgs);
 template __global__ void fit<double, 1, 2>(FitArgs);
 template __global__ void fit<double, 2, 0>(FitArgs);

@@ -7,9 +7,11 @@
 namespace flimfast {
 
 constexpr int kMaxComponents = 4;
+constexpr int kMaxSingleComponents = 3;  // float32 cannot tell more apart.
 // Photons and ln(lifetime) of each component, then the background, scatter and blank.
 constexpr int kMaxParameters = 2 * kMaxComponents + 3;
 constexpr int kStartLifetimes = 24;
+constexpr int kFitBatchTiles = 24;  // On a CPU, slow pixels are collected from this many tiles.
 
 // The variance of a bin is its model, its count, or given.
 enum Estimator : int { kPoisson, kNeyman, kWeighted };
@@ -45,7 +47,7 @@ struct StartPoint {
 
 // What the pixels of one group share. Offsets point into FitArgs::table and FitArgs::runs.
 struct FitGroup {
-  Index response, weight, blank, cosine, sine, runs;
+  Index response, weight, scatter, blank, cosine, sine, runs;
   int run_count, fitted_bins;
   int instant;    // The response is a pulse at the end of its bin, not spread over the bin.
   double period;  // Zero where there are no earlier pulses.

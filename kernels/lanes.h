@@ -68,14 +68,18 @@ FF_INLINE V multiply_add(V a, V b, V c) {
   return a * b + c;
 }
 
-// 1 / x to two units in the last place or better. A GPU's exact division is ten times slower.
+// a / b to two units in the last place or better. A GPU's exact division is ten times slower.
 template <class V>
-FF_INLINE V reciprocal(V x) {
-  return 1 / x;
+FF_INLINE V divide(V a, V b) {
+  return a / b;
 }
 #ifdef __CUDACC__
-FF_INLINE float reciprocal(float x) { return __fdividef(1.0f, x); }
+FF_INLINE float divide(float a, float b) { return __fdividef(a, b); }
 #endif
+template <class V>
+FF_INLINE V reciprocal(V x) {
+  return divide(1 - V{}, x);
+}
 
 // `value` in every lane.
 template <class V>
@@ -112,7 +116,7 @@ template <class V, class Int = typename Lane<V>::Int>
 FF_INLINE V log_ratio(V a, V b) {
   const Int exponent = (bit_cast<Int>(a) - bit_cast<Int>(b) + 0x400000) & ~0x7fffff;
   const V near = bit_cast<V>(bit_cast<Int>(b) + exponent);
-  const V z = (a - near) * reciprocal(a + near), z2 = z * z;
+  const V z = divide(a - near, a + near), z2 = z * z;
   const V series = ((z2 * (2.0f / 7) + 2.0f / 5) * z2 + 2.0f / 3) * z2 + 2.0f;
   return series * z + Lane<V>::to_float(exponent) * (0.693147181f / 0x800000);
 }

@@ -25,15 +25,16 @@ const T* row(const py::dict& arrays, const char* name, Index size, Index group =
 FitTables make_tables(int bins, double bin_width, double period, int components, int estimator,
                       double min_photons, bool scatter, bool tail, bool precise, Index groups,
                       const py::dict& arrays) {
-  FitSettings settings{bins, bin_width, period, components, estimator, min_photons, scatter, tail,
-                       precise};
+  FitSettings settings{bins,        bin_width, period, components, estimator,
+                       min_photons, scatter,   tail,   precise};
   settings.weights = row<double>(arrays, "weights", bins);
   settings.blank = row<double>(arrays, "blank", bins);
   settings.background_bounds = row<double>(arrays, "background_bounds", 2);
   std::vector<FitGroupSettings> given;
   for (Index group = 0; group < groups; ++group) {
     given.push_back({row<double>(arrays, "irf", bins, group),
-                     *row<double>(arrays, "shift", 1, group), row<u8>(arrays, "fitted", bins, group),
+                     *row<double>(arrays, "shift", 1, group),
+                     row<u8>(arrays, "fitted", bins, group),
                      row<double>(arrays, "lifetimes", components, group),
                      row<double>(arrays, "shares", components, group),
                      row<double>(arrays, "lifetime_bounds", 2 * components, group)});
@@ -80,10 +81,8 @@ const Binding fit([](py::module_& module) {
       });
 
   module.def("response_table", [](const Doubles& irf, double shift, double period) {
-    const Response response(irf.data(), irf.size(), shift, period, false);
-    Doubles table(irf.size());
-    for (int i = 0; i < irf.size(); ++i) table.mutable_data()[i] = response.between(i, i + 1);
-    return table;
+    const auto table = Response(irf.data(), irf.size(), shift, period, false).histogram();
+    return Doubles(table.size(), table.data());
   });
 });
 

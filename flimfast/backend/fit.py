@@ -61,7 +61,7 @@ class FitKernel:
     tail
         Start the exponentials at the first fitted bin.
     precise
-        Compute in float64, one curve at a time.
+        Compute in float64, one curve at a time. Four components always are.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class FitKernel:
         self.device, self.components, self.estimator = device, int(components), estimator
         self.bins: int = as_numbers(irf, "irf").shape[-1]
         self.groups: int | None = None
-        self.precise = precise
+        self.precise = precise or components > 3
         bins, each = (self.bins,), (self.components,)
         arrays = {
             "weights": self._setting("weights", weights, bins, grouped=False),

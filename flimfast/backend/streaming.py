@@ -39,14 +39,26 @@ class _Pipeline:
         memory = self.cupy.cuda.alloc_pinned_memory(max(1, size * dtype.itemsize))
         return np.frombuffer(memory, dtype, size).reshape(shape)
 
-    def submit(self, start: int, stop: int) -> None:
-        rows, cupy = self.rows, self.cupy
-        first, last = rows.with_halo(start, stop)
+    def stage(self, first: int, last: int) -> Array:
+        """Return these rows in pinned memory, the only kind that is copied asynchronously."""
+        rows = self.rows
+        if rows.plain and self.is_pinned(rows.view(first, last)):
+            return rows.view(first, last)
         staged = self.pinned((last - first, *rows.item_shape), rows.dtype)
         if rows.plain:
             _core.copy_bytes(staged, rows.view(first, last), self.device.cpu)
         else:
             rows.convert(first, staged)
+        return staged
+
+    def is_pinned(self, array: Array) -> bool:
+        runtime = self.cupy.cuda.runtime
+        return bool(runtime.pointerGetAttributes(array.ctypes.data).type == runtime.memoryTypeHost)
+
+    def submit(self, start: int, stop: int) -> None:
+        rows, cupy = self.rows, self.cupy
+        first, last = rows.with_halo(start, stop)
+        staged = self.stage(first, last)
 
         # Memory comes from the pool of the stream that writes it first.
         with self.up:
