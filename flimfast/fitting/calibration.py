@@ -127,10 +127,8 @@ def response_of(
     instrument, lifetime = _first_guess(search)
     if lifetime is not None:
         dye = fit_dye(search, instrument, float(irf.lifetime))
-        period = search.period(dye.instrument)
         if search.reduced(dye) < 1 + 3 * math.sqrt(2 / fitted.sum()):
-            cycle = None if period is None else period / timing.bin_width
-            smooth = response_table(search.response(dye.instrument), dye.instrument[SHIFT], cycle)
+            smooth = search.placed(dye.instrument)
             if smooth.sum() > 0.999:
                 return smooth / smooth.sum(), "reference"
     return prepared, "reference"
@@ -201,11 +199,22 @@ def _first_guess(search: PooledSearch) -> tuple[Curve, float | None]:
         instrument[CARRY] = 0.5
     if search.fitted.sum() < 5 or search.total < 5:
         return instrument, None
-    width, period = search.timing.bin_width, search.period(instrument)
-    cycle = None if period is None else period / width
-    start = align(search.photons, search.fitted, search.response(instrument), cycle)
-    instrument[SHIFT] = max(start.shift, search.lowest[SHIFT])
-    return instrument, start.lifetime * width if start.evidence > _EVIDENCE_OF_A_PULSE else None
+    response, cycle = search.response(instrument), search.cycle(instrument)
+    start = align(search.photons, search.fitted, response, cycle)
+    pulse = start.shift + response.argmax()
+    if CARRY in search.free and not 0.02 < pulse / search.bins < 0.6:
+        # A decay that wraps round the window shows that the period is no longer than that.
+        closed = np.array([*instrument[:CARRY], 1.0])
+        wrapped = align(search.photons, search.fitted, response, search.cycle(closed))
+        if wrapped.evidence > start.evidence:
+            start, instrument, cycle = wrapped, closed, search.cycle(closed)
+    shift = start.shift
+    if CARRY in search.free and cycle is not None:  # The pulse that is seen must not move with it.
+        seen = (shift + response.argmax() + 1) % cycle - 1
+        shift = seen - response.argmax() if seen < search.bins else shift
+    instrument[SHIFT] = max(shift, search.lowest[SHIFT])
+    lifetime = start.lifetime * search.timing.bin_width
+    return instrument, lifetime if start.evidence > _EVIDENCE_OF_A_PULSE else None
 
 
 def _photon_scale(decay: Curve, poisson: bool) -> tuple[float, float]:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend.devices import Device
-from flimfast.backend.fit import FitKernel
+from flimfast.backend.fit import FitKernel, response_table
 from flimfast.decay.shape import Curve
 from flimfast.decay.simulate import FWHM_PER_SIGMA, gaussian_irf
 from flimfast.decay.timing import Timing
@@ -99,6 +99,15 @@ class PooledSearch:
         if self.timing.period is not None or instrument[CARRY] < 1e-6:
             return self.timing.period
         return float(self.window * (1 - math.log(instrument[CARRY]) / 3))
+
+    def cycle(self, instrument: Curve) -> float | None:
+        """The period in bins."""
+        period = self.period(instrument)
+        return None if period is None else period / self.timing.bin_width
+
+    def placed(self, instrument: Curve) -> Curve:
+        """The shifted IRF."""
+        return response_table(self.response(instrument), instrument[SHIFT], self.cycle(instrument))
 
     def width(self, instrument: Curve) -> float:
         """Roughly the response's sigma, in bins."""

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.fit import response_table
 from flimfast.decay.shape import Curve
 from flimfast.decay.simulate import FWHM_PER_SIGMA
 from flimfast.fitting.options import MOST_COMPONENTS
@@ -18,7 +17,9 @@ from flimfast.fitting.pooled import CARRY, NO_TAIL, SHIFT, TAIL, WIDTH, PooledSe
 # and by more for each photon than the small errors of any measured response explain.
 BY_CHANCE = 14.0
 PER_PHOTON = 3e-5
-_RESOLVED_WIDTH = 0.7  # sigma, in bins
+_GROSS_MISFIT = 100 * PER_PHOTON
+# Sigmas in bins: of a response that bins sample well, and of one that lies within a bin.
+_RESOLVED_WIDTH, _SHARP_WIDTH = 1.3, 0.7
 
 
 def select_model(
@@ -87,6 +88,13 @@ def _needed(search: PooledSearch, richer: Trial) -> float:
     return max(BY_CHANCE * max(search.reduced(richer), 1.0), PER_PHOTON * search.total)
 
 
+def _explains(search: PooledSearch, trial: Trial, earlier: float) -> bool:
+    """Whether a fit leaves only noise, or little of an ``earlier`` reduced deviance's excess."""
+    bins = int(search.fitted.sum())
+    noise = max(math.sqrt(8 / bins), PER_PHOTON * search.total / bins)
+    return search.reduced(trial) - 1 < max(0.15 * (earlier - 1), noise)
+
+
 def _with_component(search: PooledSearch, best: Trial) -> Trial | None:
     """Add a component that is significant, and is no mere correction of the response."""
     sigma = search.width(best.instrument) * search.timing.bin_width
@@ -105,12 +113,8 @@ def _with_component(search: PooledSearch, best: Trial) -> Trial | None:
             continue
         # A component shorter than the response trades against the shift, and mends any flaw in
         # the response's shape. Unless it was asked for, it must explain nearly all the misfit.
-        before, after = (search.reduced(trial) - 1 for trial in (best, richer))
         brief = richer.lifetimes.min() < min(FWHM_PER_SIGMA * sigma, best.lifetimes.min() / 2)
-        bins = int(search.fitted.sum())
-        explained = after < max(
-            0.15 * before, math.sqrt(8 / bins), PER_PHOTON * search.total / bins
-        )
+        explained = _explains(search, richer, search.reduced(best))
         if not brief or explained or len(richer.lifetimes) <= search.asked:
             return richer
     return None
@@ -137,38 +141,52 @@ def _with_tail(search: PooledSearch, best: Trial) -> Trial | None:
 def _without_the_rise(
     search: PooledSearch, ladder: list[Trial]
 ) -> tuple[PooledSearch, list[Trial]]:
-    """Leave out the bins of a pulse that is narrower than a bin, if they mislead the fit.
+    """Leave out the bins of a pulse that is too narrow for them, if they mislead the fit.
 
     A histogram does not say where in its bin such a pulse lies, so the model of those bins can
     be wrong. The decay after them is exact for any position.
     """
-    instrument, bins = ladder[0].instrument.copy(), search.bins
-    irf, period = search.response(instrument), search.period(instrument)
-    cycle = None if period is None else period / search.timing.bin_width
-    pulse = int(response_table(irf, instrument[SHIFT], cycle).argmax())
-    if SHIFT in search.free:
-        near = np.arange(pulse - 4, pulse + 5)
-        if cycle is not None and abs(cycle - bins) < 0.5:
-            counts = search.photons[near % bins]
-        else:
-            counts = np.where((near >= 0) & (near < bins), search.photons[near % bins], 0.0)
-        top = 3 + int(counts[3:7].argmax())
-        before, peak, after, later = (counts[top - 1 : top + 3] - counts[top - 3]).clip(1e-9)
-        survival = min(max(later / after, 0.1), 1.0)
-        # The rising bins are as full as the part of them that lies after the pulse.
-        arrival = near[top] + 1 - min(survival * (peak + survival * before) / after, 2.0)
-        core = np.where(irf > 0.02 * irf.max(), irf, 0)
-        moved = arrival - 0.5 - float(core @ np.arange(bins) / core.sum())
-        instrument[SHIFT] = moved if cycle is None else math.remainder(moved, cycle)
-    fitted = search.fitted & (response_table(irf, instrument[SHIFT], cycle) < 0.01)
+    best = ladder[-1]
+    if len(ladder) == 1 and _explains(search, best, 0.0):
+        return search, ladder
+    instrument = best.instrument.copy()
+    sharp = search.width(instrument) < _SHARP_WIDTH
+    if sharp and SHIFT in search.free:
+        instrument = ladder[0].instrument.copy()
+        instrument[SHIFT] = _shift_of_step(search, instrument)
+    fitted = search.fitted & (search.placed(instrument) < 0.01)
+    if not sharp:  # The fit may have put the pulse a little early or late.
+        fitted &= np.roll(fitted | ~search.fitted, 1) & (search.placed(ladder[0].instrument) < 0.01)
     if not 5 <= fitted.sum() < search.fitted.sum():
         return search, ladder
     rest = _held(search, fitted)
     other = _add_components(rest, instrument, float(ladder[0].lifetimes[0]))
-    gain = ladder[-1].deviance - other[-1].deviance
+    gain = best.deviance - other[-1].deviance
     chance = BY_CHANCE * max(rest.reduced(other[-1]), 1.0)
-    better = gain > chance or (len(other) < len(ladder) and gain > -chance)
-    return (rest, other) if better else (search, ladder)
+    better = gain > chance
+    if not sharp:  # The rise holds most of what is known of a mixture's short components.
+        gross = gain > _GROSS_MISFIT * search.total and len(other) <= len(ladder)
+        better &= (gross or len(other) == 1) and _explains(rest, other[-1], search.reduced(best))
+    # A component that is over within a bin only mended the rise.
+    mended = best.lifetimes.min() < search.timing.bin_width
+    simpler = mended and len(other) < len(ladder) and gain > -chance
+    return (rest, other) if better or simpler else (search, ladder)
+
+
+def _shift_of_step(search: PooledSearch, instrument: Curve) -> float:
+    """Place a pulse without width: a rising bin is as full as the part of it after the pulse."""
+    irf, cycle, bins = search.response(instrument), search.cycle(instrument), search.bins
+    near = int(search.placed(instrument).argmax()) + np.arange(-4, 5)
+    counts = search.photons[near % bins]
+    if cycle is None or abs(cycle - bins) > 0.5:
+        counts = np.where((near >= 0) & (near < bins), counts, 0.0)
+    top = 3 + int(counts[3:7].argmax())
+    before, peak, after, later = (counts[top - 1 : top + 3] - counts[top - 3]).clip(1e-9)
+    survival = min(max(later / after, 0.1), 1.0)
+    arrival = near[top] + 1 - min(survival * (peak + survival * before) / after, 2.0)
+    core = np.where(irf > 0.02 * irf.max(), irf, 0)
+    shift = float(arrival - 0.5 - core @ np.arange(bins) / core.sum())
+    return shift if cycle is None else math.remainder(shift, cycle)
 
 
 def _held(search: PooledSearch, fitted: NDArray[np.bool_]) -> PooledSearch:
