@@ -9,62 +9,84 @@ from numpy.typing import NDArray
 
 from flimfast.backend.jit import inlined, kernel, summing_kernel
 from flimfast.phasors import background
-from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, SIGNAL
+from flimfast.phasors._lanes import add, fold_eight, load, multiply_add, prefetch, zero
+from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LANES, LATE, MIDDLE, SIGNAL
 
 Floats = NDArray[np.float32]
-Sums = NDArray[np.float64]
 _TILE = 128
-_PIECE = 4096  # Longer decays are summed in pieces, which bounds float32's rounding.
+_AHEAD = 1536  # Bins to read ahead.
 
 _own_background = inlined(background.own_background)
 _pixel_background = inlined(background.pixel_background)
 _coordinate_scale = inlined(background.coordinate_scale)
 
 
-@summing_kernel
-def _first_sums(counts: NDArray[Any], weights: Floats, first: int, last: int, sums: Sums) -> None:
-    """Add the seven rows that one harmonic needs, in one pass. The first row is all ones."""
-    w1, w2, w3 = weights[1, first:last], weights[2, first:last], weights[3, first:last]
-    w4, w5, w6 = weights[4, first:last], weights[5, first:last], weights[6, first:last]
+@inlined
+def _weigh(count: Any, packed: Floats, step: int, sums: Any) -> Any:
+    at = step * 4 * LANES
+    return (
+        multiply_add(count, load(packed, at), sums[0]),
+        multiply_add(count, load(packed, at + LANES), sums[1]),
+        multiply_add(count, load(packed, at + 2 * LANES), sums[2]),
+    )
+
+
+@inlined
+def _stretch(
+    counts: NDArray[Any], at: int, packed: Floats, first: int, last: int, sums: Any
+) -> Any:
+    """Return the plain sum of a stretch of one decay, and the weighted sums carried through it."""
+    total, step = zero(), first
+    while step < last:
+        prefetch(counts, at + step * LANES + _AHEAD)
+        count = load(counts, at + step * LANES)
+        total, sums = add(total, count), _weigh(count, packed, step, sums)
+        step += 1
+    return total, sums
+
+
+@kernel
+def _first_harmonic(
+    counts: NDArray[Any], packed: Floats, start: int, length: int, out: Floats
+) -> None:
+    """Fill the seven rows that one harmonic needs. The windows are stretches of the intensity."""
+    bins = counts.shape[1]
+    steps, share = bins // LANES, np.float32(1 / max(length * LANES, 1))
     for i in range(len(counts)):
-        a0 = a1 = a2 = a3 = a4 = a5 = a6 = np.float32(0)
-        for t in range(len(w1)):
-            count = np.float32(counts[i, np.uint64(first + t)])
-            a0 += count
-            a1 += count * w1[t]
-            a2 += count * w2[t]
-            a3 += count * w3[t]
-            a4 += count * w4[t]
-            a5 += count * w5[t]
-            a6 += count * w6[t]
-        sums[0, i] += a0
-        sums[1, i] += a1
-        sums[2, i] += a2
-        sums[3, i] += a3
-        sums[4, i] += a4
-        sums[5, i] += a5
-        sums[6, i] += a6
+        at, sums = i * bins, (zero(), zero(), zero())
+        before, sums = _stretch(counts, at, packed, 0, start, sums)
+        early, sums = _stretch(counts, at, packed, start, start + length, sums)
+        middle, sums = _stretch(counts, at, packed, start + length, start + 2 * length, sums)
+        late, sums = _stretch(counts, at, packed, start + 2 * length, start + 3 * length, sums)
+        after, sums = _stretch(counts, at, packed, start + 3 * length, steps, sums)
+        if bins % LANES:
+            count = load(counts, at + bins - LANES)
+            sums = _weigh(count, packed, steps, sums)
+            after = multiply_add(count, load(packed, (steps * 4 + 3) * LANES), after)
+        r = fold_eight((before, early, middle, late, after, sums[0], sums[1], sums[2]))
+        out[INTENSITY, i] = (r[0] + r[1]) + (r[2] + r[3]) + r[4]
+        out[EARLY, i], out[MIDDLE, i], out[LATE, i] = r[1] * share, r[2] * share, r[3] * share
+        out[SIGNAL, i], out[FIRST_G, i], out[FIRST_G + 1, i] = r[5], r[6], r[7]
 
 
 @summing_kernel
-def _two_sums(counts: NDArray[Any], weights: Floats, first: int, last: int, sums: Sums) -> None:
-    real, imaginary = weights[0, first:last], weights[1, first:last]
+def _one_row(counts: NDArray[Any], weights: Floats, out: Floats) -> None:
     for i in range(len(counts)):
-        a0 = a1 = np.float32(0)
-        for t in range(len(real)):
-            count = np.float32(counts[i, np.uint64(first + t)])
-            a0 += count * real[t]
-            a1 += count * imaginary[t]
-        sums[0, i] += a0
-        sums[1, i] += a1
+        total = np.float32(0)
+        for t in range(len(weights)):
+            total += np.float32(counts[i, t]) * weights[t]
+        out[i] = total
 
 
 @kernel
 def transform_rows(
     counts: NDArray[Any],
     weights: Floats,
-    totals: Sums,
-    numbers: Sums,
+    packed: Floats,
+    windows: tuple[int, int],
+    others: NDArray[np.int64],
+    totals: NDArray[np.float64],
+    numbers: NDArray[np.float64],
     intensity: Floats,
     g: Floats,
     s: Floats,
@@ -74,27 +96,29 @@ def transform_rows(
 ) -> None:
     """Fill the outputs from ``offset + start`` on, from decays `start` to `stop`.
 
-    `totals` is each row of weights summed, which is what a flat background adds to it. `numbers`
-    are the fields of a `Background`.
+    The arguments between `counts` and the outputs are the attributes of a `Table`.
     """
-    bins, flat = counts.shape[1], totals[SIGNAL]
     prior = background.Background(
         numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]
     )
-    sums, level, scale = np.empty((len(weights), _TILE)), np.empty(_TILE), np.empty(_TILE)
+    sums = np.zeros((len(weights), _TILE), np.float32)
+    level, variance, scale = np.empty(_TILE), np.empty(_TILE), np.empty(_TILE)
+    flat = totals[SIGNAL]
     photons, signal = sums[INTENSITY], sums[SIGNAL]
     early, middle, late = sums[EARLY], sums[MIDDLE], sums[LATE]
     for left in range(start, stop, _TILE):
         tile = counts[left : min(left + _TILE, stop)]
-        sums[:] = 0
-        for first in range(0, bins, _PIECE):
-            last = min(first + _PIECE, bins)
-            _first_sums(tile, weights, first, last, sums)
-            for row in range(FIRST_G + 2, len(weights), 2):
-                _two_sums(tile, weights[row:], first, last, sums[row:])
+        if counts.shape[1] >= LANES:
+            _first_harmonic(tile, packed, windows[0], windows[1], sums)
+        for row in others:
+            _one_row(tile, weights[row], sums[row])
+        # Short loops, because the processor overlaps their chains of divisions better.
         for i in range(len(tile)):
-            own, variance = _own_background(early[i], middle[i], late[i], prior)
-            level[i] = _pixel_background(photons[i], own, variance, prior)
+            level[i], variance[i] = _own_background(
+                np.float64(early[i]), np.float64(middle[i]), np.float64(late[i]), prior
+            )
+        for i in range(len(tile)):
+            level[i] = _pixel_background(np.float64(photons[i]), level[i], variance[i], prior)
         written = intensity[offset + left :]
         for i in range(len(tile)):
             written[i] = photons[i]

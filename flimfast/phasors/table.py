@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flimfast.backend.arrays import Array
 from flimfast.backend.devices import Device
@@ -18,17 +20,37 @@ from flimfast.phasors.background import (
     pixel_background,
 )
 from flimfast.phasors.coordinates import Phasor
-from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, SIGNAL, Curve
+from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LANES, LATE, MIDDLE, SIGNAL, Curve
 
-_GRAIN = 2_000_000  # Bins that are worth a thread.
+_GRAIN = 3_000_000  # Bins that are worth a thread.
 
 
 class Table:
-    """Weights and background of a plan. A new calibration makes a new table, so calls see one."""
+    """Weights and background of a plan. A new calibration makes a new table, so calls see one.
+
+    Attributes
+    ----------
+    weights, totals
+        The rows, and the sum of each, which is what a flat background adds to it.
+    packed, windows, others
+        For the CPU: the first harmonic's rows in the order of their use, the first step and the
+        number of steps of the windows, and the rows that this leaves to a plain loop.
+    prior, numbers
+        The background, and its fields as an array.
+    facts
+        The metadata of results.
+    """
 
     def __init__(self, weights: Curve, background: Background, facts: Mapping[str, Any]) -> None:
         self.weights = np.ascontiguousarray(weights, np.float32)
         self.totals = self.weights.sum(axis=1, dtype=np.float64)
+        self.packed = _packed(self.weights[[SIGNAL, FIRST_G, FIRST_G + 1, INTENSITY]])
+        early = np.flatnonzero(weights[EARLY])
+        whole = len(early) and early[0] % LANES == 0 and len(early) % LANES == 0
+        self.windows = (int(early[0]) // LANES, len(early) // LANES) if whole else (0, 0)
+        left = np.arange(len(weights)) > (FIRST_G + 1 if weights.shape[1] >= LANES else -1)
+        left[[EARLY, MIDDLE, LATE]] = len(early) and not whole
+        self.others = np.flatnonzero(left).astype(np.int64)
         self.prior = Background(*map(float, background))
         self.numbers = np.array(self.prior)
         self.facts = facts
@@ -45,14 +67,13 @@ class Table:
             return
         from flimfast.phasors._transform_kernels import transform_rows
 
+        table = self.weights, self.packed, self.windows, self.others, self.totals, self.numbers
+
         def work(rows: Array, place: range) -> None:
             rows = rows.view()
             rows.flags.writeable = False  # One compiled signature serves both kinds of input.
-            given = rows, self.weights, self.totals, self.numbers, intensity, g, s, place.start
-            grain = _GRAIN // rows.shape[1]
-            run_slices(
-                lambda *span: transform_rows(*given, *span), len(rows), device.threads, grain
-            )
+            run = partial(transform_rows, rows, *table, intensity, g, s, place.start)
+            run_slices(run, len(rows), device.threads, _GRAIN // rows.shape[1])
 
         device.map_rows(work, counts, beside=[range(len(intensity))])
 
@@ -71,3 +92,13 @@ class Table:
                     part[...] = (sums[row] - level * float(self.totals[row])) * scale
 
         device.map_rows(work, counts, outputs)
+
+
+def _packed(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Interleave rows a vector at a time, on cache lines. A last, part vector overlaps the rest."""
+    steps, rest = divmod(rows.shape[1], LANES)
+    padded = np.insert(rows, [steps * LANES] * (LANES - rest), 0, axis=1)
+    memory = np.empty(padded.size + LANES, np.float32)
+    packed = memory[-memory.ctypes.data % 64 // 4 :][: padded.size]
+    packed[:] = padded.reshape(len(rows), -1, LANES).swapaxes(0, 1).ravel()
+    return packed

@@ -40,7 +40,7 @@ from flimfast.phasors.weights import Curve
 _FEWEST_BINS = 3
 # A large, bright image is calibrated on some of its lines: these photons fix the shift to 1 ps.
 _ENOUGH_PHOTONS = 2e6
-_ENOUGH_PIXELS = 8192
+_ENOUGH_PIXELS = 4096
 
 
 class PhasorPlan:
@@ -126,6 +126,8 @@ class PhasorPlan:
         found = search_pooled(
             decay, self.timing, self._irf, self._source, self._shift, fitted, decay.min() >= 0, {}
         )
+        # A fit can do without the bins of a narrow pulse, but they hold a phasor's photons.
+        found = replace(found, fitted=fitted)
         weights, background = self._weights(found), Background()
         if self._irf is None and not found.components:
             weights[tables.SIGNAL] = 0  # With no pulse there is no origin of phase: all are NaN.

@@ -25,9 +25,13 @@ Curve = NDArray[np.float64]
 # follow for each harmonic.
 INTENSITY, EARLY, MIDDLE, LATE, SIGNAL, FIRST_G = range(6)
 
+LANES = 16  # Bins that the CPU kernel takes at a time.
+
 _LIFETIMES = 32
-# Bias is traded against the noise of a decay with this many photons.
-_PHOTONS = 5e5
+# The weights are made right for lifetimes up to a share of the window, trading bias against the
+# noise of so many photons. The first pair that no more than doubles the variance is taken.
+_ATTEMPTS = ((0.35, 2e6), (0.2, 2e6), (0.1, 2e6), (0.1, 2e5))
+_MOST_VARIANCE = 2.0
 _PULSE_COST = 300  # The bins of the pulse depend on the response's shape, so are changed least.
 
 
@@ -42,13 +46,14 @@ def corrected_weights(calibration: Calibration, frequencies: Sequence[float]) ->
     """Return the weights for phasors at these frequencies in MHz."""
     width, period, fitted = calibration.timing.bin_width, calibration.period, calibration.fitted
     response = calibration.response
-    lifetimes, importance = _lifetimes(calibration)
+    window = width * int(fitted.sum())
+    seen = min(1.2 * calibration.lifetimes[calibration.shares > 0.05].max(initial=0), 3 * window)
+    lifetimes = np.geomspace(min(0.5 * width, window / 30), max(window, 2 * seen), _LIFETIMES)
     decays = model_decays(calibration.irf, width, period, lifetimes, calibration.shift) * fitted
 
     pulse = np.convolve(response > 0.02 * response.max(), np.ones(5))[2:-2] > 0
-    typical = importance @ decays / importance.sum() + 0.5 / len(fitted)
+    typical = decays[np.searchsorted(lifetimes, window / 5)] + 0.5 / len(fitted)
     freedom = fitted / (typical * np.where(pulse, _PULSE_COST, 1))
-    tolerance = 1 / (_PHOTONS * importance / importance.sum())
 
     # Time since the pulse began. Bins before it hold the end of the earlier pulse's decay.
     times = np.arange(len(fitted)) * width
@@ -59,11 +64,17 @@ def corrected_weights(calibration: Calibration, frequencies: Sequence[float]) ->
     waves *= fitted / np.where(np.abs(own) > 1e-6, own, 1)[:, None]
     targets = lifetime_phasor(lifetimes, np.array(frequencies)[:, None])
 
-    signal = _amend(fitted.astype(float), decays, np.ones(len(decays)), freedom, tolerance)
-    amended = [
-        _amend(w, decays, t, freedom, tolerance) for w, t in zip(waves, targets, strict=True)
-    ]
-    return make_table(signal, np.array(amended), _windows(calibration, fitted & ~pulse))
+    limit = _MOST_VARIANCE * _variance(np.vstack([fitted, waves[0]]), calibration)
+    for share, photons in _ATTEMPTS:
+        # Most of a long decay lies outside a short window, and restoring it costs noise.
+        importance = np.minimum(max(share * window, seen) / lifetimes, 1) ** 8
+        importance *= np.minimum(lifetimes / (4 * width), 1) ** 2
+        tolerance = importance.sum() / (photons * importance)
+        starts, wanted = np.vstack([fitted, waves]), np.vstack([np.ones(_LIFETIMES), targets])
+        amended = _amend(starts, decays, wanted, freedom, tolerance)
+        if _variance(amended[:2], calibration) <= limit:
+            break
+    return make_table(amended[0].real, amended[1:], _windows(fitted & ~pulse, pulse))
 
 
 def make_table(signal: Curve, waves: NDArray[Any], windows: Curve | None = None) -> Curve:
@@ -73,18 +84,14 @@ def make_table(signal: Curve, waves: NDArray[Any], windows: Curve | None = None)
     return np.vstack([np.ones(len(signal)), windows, signal, parts])
 
 
-def _lifetimes(calibration: Calibration) -> tuple[Curve, Curve]:
-    """Return the lifetimes that the weights are made right for, and how much each matters.
-
-    Most of a very long decay lies outside a short window. Restoring it costs noise, so the range
-    ends at about half of the window, unless the pooled decay shows a longer one.
-    """
-    width, window = calibration.timing.bin_width, calibration.fitted.sum()
-    longest = min(0.55 * window * width, max(10.0, 0.05 * window * width))
-    seen = calibration.lifetimes[calibration.shares > 0.05]
-    longest = max(longest, min(1.2 * seen.max(initial=0), 3 * window * width))
-    lifetimes = np.geomspace(min(0.5 * width, longest / 10), longest, _LIFETIMES)
-    return lifetimes, np.minimum(lifetimes / (4 * width), 1) ** 2
+def _variance(rows: NDArray[Any], calibration: Calibration) -> float:
+    """Return the variance of the pooled decay's phasor, from its denominator's and its own row."""
+    if not calibration.components:
+        return 0.0
+    decay = calibration.curve.clip(0) * calibration.fitted
+    signal, wave = rows - rows.sum(axis=1)[:, None] * (calibration.background / decay.sum())
+    total = (signal @ decay).real
+    return float(np.abs(wave - signal * (wave @ decay / total)) ** 2 @ decay / total**2)
 
 
 def _foot(response: Curve) -> int:
@@ -95,33 +102,34 @@ def _foot(response: Curve) -> int:
 
 
 def _amend(
-    start: NDArray[Any], curves: Curve, targets: NDArray[Any], freedom: Curve, tolerance: Curve
+    starts: NDArray[Any], curves: Curve, targets: NDArray[Any], freedom: Curve, tolerance: Curve
 ) -> NDArray[Any]:
-    """Return the weights nearest to a multiple of `start` that give each curve its target.
+    """Return the weights nearest to a multiple of each of `starts` that give curves their targets.
 
     They minimise ``sum(change**2 / freedom) + sum((curves @ w - targets)**2 / tolerance)``.
     """
     gram = (curves * freedom) @ curves.T + np.diag(tolerance)
-    given = curves @ start
-    solved = np.linalg.solve(gram, np.stack([given, targets], axis=1))
-    scale = np.vdot(given, solved[:, 1]) / (np.vdot(given, solved[:, 0]) or 1)
-    weights: NDArray[Any] = scale * start + freedom * ((solved @ [-scale, 1]) @ curves)
+    given = curves @ starts.T
+    for_start, for_target = np.split(
+        np.linalg.solve(gram, np.hstack([given, targets.T])), 2, axis=1
+    )
+    scale = (given.conj() * for_target).sum(axis=0) / ((given.conj() * for_start).sum(0) + 1e-300)
+    change = (for_target - scale * for_start).T @ curves
+    weights: NDArray[Any] = scale[:, None] * starts + freedom * change
     return weights
 
 
-def _windows(calibration: Calibration, calm: NDArray[np.bool_]) -> Curve:
-    """Return the means of three equal windows at the end of the longest unbroken decay."""
-    bins, width, period = len(calm), calibration.timing.bin_width, calibration.period
-    order = np.arange(bins)
-    cycle = math.inf if period is None else period / width
-    since = (order - calibration.response.argmax()) % cycle if period else order + 0.0
-    order = order[calm][np.argsort(since[calm])]
-    runs = np.split(order, np.flatnonzero(np.abs(np.diff(since[order]) - 1) > 0.25) + 1)
-    run = max(runs, key=len)
+def _windows(calm: NDArray[np.bool_], pulse: NDArray[np.bool_]) -> Curve:
+    """Return the means of three equal windows at the end of the longest run of calm bins."""
+    windows = np.zeros((3, len(calm)))
+    edges = np.flatnonzero(np.diff(np.r_[False, calm, False])).reshape(-1, 2).tolist()
+    first, last = max(edges, key=lambda run: run[1] - run[0], default=(0, 0))
     # Short components should have died away, so a run that starts at the pulse loses a quarter.
-    fresh = len(run) and calibration.response[max(run[0] - 4, 0) : run[0] + 1].any()
-    length = len(run) // 4 if fresh and len(run) > 3 else len(run) // 3
-    windows = np.zeros((3, bins))
-    for window, members in zip(windows, np.split(run[len(run) - 3 * length :], 3), strict=True):
-        window[members] = 1 / max(length, 1)
+    length = (last - first) // (4 if pulse[first - 1] and last - first > 3 else 3)
+    # The CPU kernel gets windows of whole vectors for free.
+    steps = min(round(length / LANES - 0.1), (last // LANES - math.ceil(first / LANES)) // 3)
+    if steps > 0 and steps * LANES > 0.6 * length:
+        length, last = steps * LANES, last // LANES * LANES
+    for k, window in enumerate(windows):
+        window[last - (3 - k) * length : last - (2 - k) * length] = 1 / max(length, 1)
     return windows

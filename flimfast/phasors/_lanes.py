@@ -1,0 +1,111 @@
+"""Sixteen floats as one value in Numba kernels. LLVM maps them on the machine's own vectors.
+
+Left to itself, LLVM folds its vectors to one number at the end of every loop and reads no memory
+ahead, which makes the phasor transform twice as slow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+
+from flimfast.phasors.weights import LANES
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INT = ir.IntType(32)
+_extending: Any = extending
+_types: Any = types
+_intrinsic: Callable[[Any], Any] = _extending.intrinsic
+
+
+class _Lanes(_types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("flimfast.Lanes")
+
+
+@_extending.register_model(_Lanes)
+class _LanesModel(_extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_LANES = _Lanes()
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@_intrinsic
+def zero(typing: Any) -> Any:
+    """Return zeros."""
+    return _LANES(), lambda *_: ir.Constant(_VECTOR, None)
+
+
+@_intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """Return the values of a contiguous float32 or unsigned array from a flat index on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
+        pointer = builder.bitcast(_address(context, builder, array, *args), stored.as_pointer())
+        values = builder.load(pointer, align=1)
+        return values if array.dtype == _types.float32 else builder.uitofp(values, _VECTOR)
+
+    return _LANES(array, _types.intp), build
+
+
+@_intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the memory at a flat index. Past the array's end this does nothing."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        byte = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        pointer = builder.bitcast(_address(context, builder, array, *args), byte)
+        builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
+
+    return _types.void(array, _types.intp), build
+
+
+@_intrinsic
+def add(typing: Any, first: Any, second: Any) -> Any:
+    """Return ``first + second``."""
+    return _LANES(_LANES, _LANES), lambda context, builder, signature, args: builder.fadd(*args)
+
+
+@_intrinsic
+def multiply_add(typing: Any, first: Any, second: Any, total: Any) -> Any:
+    """Return ``first * second + total``."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        product = builder.fmul(args[0], args[1], flags=["contract"])
+        return builder.fadd(product, args[2], flags=["contract"])
+
+    return _LANES(_LANES, _LANES, _LANES), build
+
+
+@_intrinsic
+def fold_eight(typing: Any, values: Any) -> Any:
+    """Return the sum of each of a tuple of eight, by folding them into one another."""
+    result = _types.UniTuple(_types.float32, 8)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fold(a: Any, b: Any, left: list[int], apart: int) -> Any:
+            masks = (ir.VectorType(_INT, 8)([i + step for i in left]) for step in (0, apart))
+            return builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks))
+
+        parts = [builder.extract_value(args[0], k) for k in range(8)]
+        parts = [fold(part, part, list(range(8)), 8) for part in parts]
+        while len(parts) > 2:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [fold(a, b, [0, 2, 8, 10, 4, 6, 12, 14], 1) for a, b in pairs]
+        sums = fold(parts[0], parts[1], [0, 1, 2, 3, 8, 9, 10, 11], 4)
+        numbers = [builder.extract_element(sums, _INT(k)) for k in range(8)]
+        return context.make_tuple(builder, result, numbers)
+
+    return result(values), build
