@@ -14,7 +14,7 @@ from flimfast.batch.job import PLACE_SETTINGS, Job
 from flimfast.batch.provenance import digest, folder_name
 from flimfast.batch.work import Failure
 from flimfast.errors import InputError
-from flimfast.io.results import plain, read_record, result_folders, superseded
+from flimfast.io.results import origin_of, plain, read_record, result_folders, superseded
 from flimfast.io.tables import csv_text
 from flimfast.report.index import Entry, Row, write_index
 
@@ -133,7 +133,7 @@ def _entries(folder: Path) -> list[Entry]:
                 pixel_size=record["pixel_size_um"],
             )
         )
-        origins.append({key: record[key] for key in ("input", "command")})
+        origins.append(origin_of(record))
     moved = superseded(origins)
     kept = (entry for entry in entries if str(entry.path) not in moved)
     return sorted(kept, key=lambda entry: (entry.path, entry.command))

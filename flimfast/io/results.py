@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import sys
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
@@ -62,7 +63,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     """Return the contents of a result's ``result.json``, or raise `InputError`."""
     path = folder / RECORD
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(path.read_bytes(), object_pairs_hook=_sharing_keys)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
     if not isinstance(record, dict) or record.get("format") != FORMAT:
@@ -77,6 +78,11 @@ def read_record(folder: Path) -> dict[str, Any]:
             f"{path} is damaged: it lacks {', '.join(missing)}. Run the command again."
         )
     return record
+
+
+def _sharing_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Thousands of records are held at once, and would each have their own copy of every key."""
+    return {sys.intern(key): value for key, value in pairs}
 
 
 def read_ledger(folder: Path) -> dict[str, Any]:
@@ -239,12 +245,16 @@ def result_folders(folder: Path) -> list[Path]:
     return sorted(path for path in ours if os.path.isfile(path / RECORD))  # noqa: PTH113
 
 
-def superseded(records: Iterable[Mapping[str, Any]]) -> set[str]:
+def origin_of(record: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Return the path and the checksum of a result's input, and the command."""
+    return record["input"]["path"], record["input"]["sha256"], record["command"]
+
+
+def superseded(origins: Iterable[tuple[str, str, str]]) -> set[str]:
     """Return the inputs that were moved and then analysed again, and must not count twice."""
     places: dict[tuple[str, str, str], list[str]] = {}
-    for record in records:
-        path, checksum = record["input"]["path"], record["input"]["sha256"]
-        places.setdefault((Path(path).name, record["command"], checksum), []).append(path)
+    for path, checksum, command in origins:
+        places.setdefault((Path(path).name, command, checksum), []).append(path)
     moved = (
         paths for paths in places.values() if len(paths) > 1 and any(map(os.path.lexists, paths))
     )
@@ -280,6 +290,9 @@ def load(folder: str | os.PathLike[str]) -> SavedResult | SavedRun:
     if not results:
         raise InputError(f"{path} holds no result: neither it nor a folder in it has {RECORD}.")
     # As in summary.csv, an input that has failed since has no result.
-    failed, moved = read_ledger(path)["failures"], superseded(each.record for each in results)
+    failed, moved = (
+        read_ledger(path)["failures"],
+        superseded(origin_of(each.record) for each in results),
+    )
     valid = (r for r in results if r.folder.name not in failed and str(r.input) not in moved)
     return SavedRun(sorted(valid, key=lambda result: result.input))

@@ -72,29 +72,14 @@ def write_index(
         "scales": common_scales(results, scale),
         "showAll": len(results) <= _EMBEDDED_INPUTS,
         "settings": [_pairs(given) for given in settings],
-        "inputs": [
-            {
-                "name": names[entry.path],
-                "path": str(entry.path),
-                "command": entry.command,
-                "url": _url(entry.folder),
-                "files": " ".join(_url(name) for name in entry.files if name != stored.NAME),
-                "pixelSize": entry.pixel_size,
-                "settings": numbers[id(entry.settings)],
-                "channels": [
-                    {
-                        "number": r.channel,
-                        "values": _pairs(r.values),
-                        "notes": r.notes,
-                        "flags": r.flags,
-                    }
-                    for r in entry.rows
-                ],
-                "contents": embedded.get(entry.folder),
-            }
-            for entry in results
-        ],
     }
+    # Made one by one as the page is written, since there may be tens of thousands.
+    inputs = (
+        _described(entry)
+        | {"name": names[entry.path], "settings": numbers[id(entry.settings)]}
+        | {"contents": embedded.get(entry.folder)}
+        for entry in results
+    )
     page = environment().get_template("index.html")
     parts = page.generate(
         title=folder.resolve().name,
@@ -108,6 +93,7 @@ def write_index(
         summary=_url(summary),
         url=_url,
         data=data,
+        inputs=inputs,
     )
     with path.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(parts)
@@ -130,6 +116,25 @@ def common_scales(
         own = stored.round_limits(float(low), float(high))
         scales[quantity] = {"unit": unit, "limits": given if given and unit == "ns" else own}
     return scales
+
+
+def _described(entry: Entry) -> dict[str, Any]:
+    return {
+        "path": str(entry.path),
+        "command": entry.command,
+        "url": _url(entry.folder),
+        "files": [_url(name) for name in entry.files if name != stored.NAME],
+        "pixelSize": entry.pixel_size,
+        "channels": [
+            {
+                "number": row.channel,
+                "values": _pairs(row.values),
+                "notes": row.notes,
+                "flags": row.flags,
+            }
+            for row in entry.rows
+        ],
+    }
 
 
 def _embedded(folder: Path, results: Sequence[Entry]) -> dict[str, Any]:

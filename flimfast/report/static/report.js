@@ -82,7 +82,7 @@ function dataTable({ name, count, columns, rows }) {
 
 async function section(number) {
   const input = report.inputs[number];
-  const links = ["result.json", ...input.files.split(" ")].flatMap((name) => [" ", element("a", { href: `${input.url}/${name}` }, decodeURIComponent(name))]);
+  const links = ["result.json", ...input.files].flatMap((name) => [" ", element("a", { href: `${input.url}/${name}` }, decodeURIComponent(name))]);
   const made = element("section", { id: `input-${number}` },
     element("h2", {}, input.name, element("span", { className: "muted" }, ` · ${input.command}`)),
     element("p", { className: "muted files" }, input.path, ...links));
