@@ -3,7 +3,7 @@
 from flimfast.phasors.clusters import ClusterModel
 from flimfast.phasors.comparison import compare_clusterers, jaccard
 from flimfast.phasors.coordinates import Phasor, lifetime_phasor
-from flimfast.phasors.cursors import Circle, Polygon, cursor_labels
+from flimfast.phasors.cursors import Circle, Polygon, compare_cursors, cursor_labels
 from flimfast.phasors.filters import median_filter
 from flimfast.phasors.frequency_domain import calibrate_phasor, phasor_from_phases
 from flimfast.phasors.kde import Density, intensity_density
@@ -21,6 +21,7 @@ __all__ = [
     "Segmentation",
     "calibrate_phasor",
     "compare_clusterers",
+    "compare_cursors",
     "compare_thresholds",
     "cursor_labels",
     "fit_clusters",

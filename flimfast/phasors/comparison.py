@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from flimfast.errors import InputError
 from flimfast.phasors.clusters import CLUSTERERS, checked_method, fit_sample
@@ -35,6 +35,13 @@ def jaccard(first: ArrayLike, second: ArrayLike) -> float:
     """
     from scipy.optimize import linear_sum_assignment
 
+    index, clusters = pairwise_jaccard(first, second)
+    matched = index[linear_sum_assignment(index, maximize=True)].sum()
+    return float(matched / clusters) if clusters else float("nan")
+
+
+def pairwise_jaccard(first: ArrayLike, second: ArrayLike) -> tuple[NDArray[np.float64], int]:
+    """Return the index of each pair of labels from 1, and the larger number of clusters present."""
     one, two = np.asarray(first), np.asarray(second)
     if one.shape != two.shape:
         raise InputError(f"The label images have different shapes: {one.shape} and {two.shape}.")
@@ -47,9 +54,7 @@ def jaccard(first: ArrayLike, second: ArrayLike) -> float:
     shared = np.bincount(pairs, minlength=rows * columns).reshape(rows, columns)
     left, right = shared.sum(axis=1)[1:], shared.sum(axis=0)[1:]
     index = shared[1:, 1:] / np.maximum(left[:, None] + right - shared[1:, 1:], 1)
-    clusters = max(np.count_nonzero(left), np.count_nonzero(right))
-    matched = index[linear_sum_assignment(index, maximize=True)].sum()
-    return float(matched / clusters) if clusters else float("nan")
+    return index, int(max(np.count_nonzero(left), np.count_nonzero(right)))
 
 
 def compare_clusterers(

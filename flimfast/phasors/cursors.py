@@ -5,12 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flimfast.errors import InputError
+from flimfast.phasors.comparison import pairwise_jaccard
 from flimfast.phasors.coordinates import Phasor, on_host
+from flimfast.phasors.segmentation import Segmentation, describe_labels
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -80,3 +86,28 @@ def cursor_labels(phasor: Phasor, cursors: Sequence[Circle | Polygon]) -> NDArra
     for label in range(len(cursors), 0, -1):
         labels[cursors[label - 1].contains(phasor)] = label
     return labels
+
+
+def compare_cursors(parts: Segmentation, cursors: Sequence[Circle | Polygon]) -> DataFrame:
+    """Compare a manual choice with the clusters, on the same filtered foreground.
+
+    There is a row for each cursor, with the columns of `Segmentation.table`, the `cluster` that
+    agrees best with it (0 for none) and their `jaccard` index.
+
+    Examples
+    --------
+    >>> from flimfast.phasors import segment
+    >>> g = np.repeat([[0.3] * 20 + [0.8] * 20], 40, axis=0)
+    >>> parts = segment(Phasor(np.full((40, 40), 100), g, np.full((40, 40), 0.4)))
+    >>> compare_cursors(parts, [Circle(0.3, 0.4, 0.1)])[["area", "cluster", "jaccard"]]
+       area  cluster  jaccard
+    0   800        2      1.0
+    """
+    import pandas as pd
+
+    labels = cursor_labels(parts.phasor, cursors)
+    index = np.zeros((len(cursors), len(parts.model.centres) + 1))
+    found = pairwise_jaccard(labels, parts.labels)[0]
+    index[: len(found), 1 : found.shape[1] + 1] = found
+    columns = describe_labels(parts.phasor, labels, len(cursors))
+    return pd.DataFrame(columns | {"cluster": index.argmax(axis=1), "jaccard": index.max(axis=1)})

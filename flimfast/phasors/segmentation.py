@@ -119,7 +119,7 @@ def segment(
     0      1   800               0.99
     1      2   800               3.04
     """
-    _check_options(clusters, method, seed)
+    check_options(clusters, method, seed)
     phasor = on_host(phasor).select()
     filtered, level, size = prepare(phasor, threshold, filter_size, mask, threads)
     shared = model is not None
@@ -164,7 +164,7 @@ def fit_clusters(
     >>> [int(segment(image, model=model).labels.max()) for image in images]
     [2, 1]
     """
-    _check_options(clusters, method, seed)
+    check_options(clusters, method, seed)
     frequency = None
 
     def samples() -> Iterator[Sample]:
@@ -222,7 +222,8 @@ def describe_labels(phasor: Phasor, labels: Labels, count: int) -> dict[str, NDA
     }
 
 
-def _check_options(clusters: int | str, method: str, seed: int) -> None:
+def check_options(clusters: int | str, method: str, seed: int) -> None:
+    """Refuse settings that no image could make right."""
     clustering.checked_clusters(clusters)
     clustering.checked_method(method)
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:

@@ -115,17 +115,22 @@ class PhasorPlan:
         if not corrected:
             self._use(self._plain(irf, channel), Background(), {"corrected": False})
 
-    def calibrate(self, counts: Array) -> Calibration | None:
-        """Find what the decays share from these counts, and keep it for later calls."""
+    def calibrate(self, counts: Array, found: Calibration | None = None) -> Calibration | None:
+        """Find what the decays share from these counts, and keep it for later calls.
+
+        `found` is a fit's calibration of the same counts and IRF, which saves the search.
+        """
         counts = self._checked(counts)
         if not self._corrected:
             return None
         device = self._device_for(counts)
         counts, decay = _pooled_sample(device, counts)
-        fitted = valid_bins(decay, self.timing)
-        found = search_pooled(
-            decay, self.timing, self._irf, self._source, self._shift, fitted, decay.min() >= 0, {}
-        )
+        fitted = valid_bins(decay if found is None else found.decay, self.timing)
+        if found is None:
+            response = self._irf, self._source, self._shift
+            found = search_pooled(decay, self.timing, *response, fitted, decay.min() >= 0, {})
+        elif found.timing != self.timing or len(found.decay) != self.bins:
+            raise InputError("That calibration is for another timing or number of bins.")
         # A fit can do without the bins of a narrow pulse, but they hold a phasor's photons.
         found = replace(found, fitted=fitted)
         weights, background = self._weights(found), Background()
@@ -302,7 +307,7 @@ def _facts(calibration: Calibration) -> dict[str, Any]:
     fitted = np.flatnonzero(calibration.fitted)
     return {
         "corrected": True,
-        "irf": calibration.irf_source,
+        "irf_source": calibration.irf_source,
         "shift_ns": calibration.shift,
         "period_ns": calibration.period,
         "period_known": calibration.period_known,

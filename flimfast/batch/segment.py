@@ -1,0 +1,278 @@
+"""The job behind ``flimfast segment``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from flimfast.batch.job import Channel, Inputs, Job, Outcome
+from flimfast.batch.segment_outcome import describe_channel, write_labels
+from flimfast.decay.irf import IrfLike, Reference
+from flimfast.decay.recording import Recording
+from flimfast.errors import InputError
+from flimfast.fitting.options import FitOptions
+from flimfast.fitting.regions import RegionFit, fit_regions
+from flimfast.io import holds_phasors, read_image, read_irf, read_phasor
+from flimfast.phasors import (
+    Circle,
+    ClusterModel,
+    Phasor,
+    PhasorPlan,
+    Polygon,
+    calibrate_phasor,
+    compare_clusterers,
+    compare_thresholds,
+    segment,
+)
+from flimfast.phasors.clusters import check_same_plot, fit_sample, plot_frequency
+from flimfast.phasors.coordinates import checked_harmonic
+from flimfast.phasors.cursors import compare_cursors
+from flimfast.phasors.filters import check_filter_size
+from flimfast.phasors.modes import Sample
+from flimfast.phasors.segmentation import check_options, prepare
+from flimfast.phasors.thresholds import checked_threshold
+
+_PHASOR_READING = ("period", "frequency", "channel", "frames", "variable")
+
+
+class _Image(NamedTuple):
+    """One channel's phasors, with the decays and the response behind them where there are any."""
+
+    channel: int
+    phasor: Phasor
+    recording: Recording | None = None
+    irf: IrfLike | None = None
+    components: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentJob(Job):
+    """Segment each channel of each input. The fields are the options of ``flimfast segment``."""
+
+    command: ClassVar[str] = "segment"
+
+    clusters: int | str = "auto"
+    method: str = "gmm"
+    share_clusters: bool = False
+    seed: int = 0
+    threshold: float | str = "auto"
+    filter_size: int | str = "auto"
+    mask: Path | None = None
+    harmonic: int | None = None
+    irf: Path | None = None
+    reference: Path | None = None
+    reference_lifetime: float | None = None
+    shift: float | None = None
+    components: int | None = None
+    compare: bool = False
+    true_mask: Path | None = None
+    true_threshold: float | None = None
+    cursor: Sequence[str] | None = None
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `segment` that do not come from a file."""
+        size = 1 if self.filter_size == "none" else _number_or_name(self.filter_size, int)
+        return {
+            "clusters": _number_or_name(self.clusters, int),
+            "threshold": _number_or_name(self.threshold, float),
+            "filter_size": size,
+            "method": self.method,
+            "seed": self.seed,
+            "threads": self.threads,
+        }
+
+    @cached_property
+    def cursors(self) -> list[Circle | Polygon]:
+        """The cursors that the settings spell out."""
+        return [_cursor(text) for text in self.cursor or ()]
+
+    @property
+    def shares(self) -> bool:
+        return self.share_clusters
+
+    def check(self) -> None:
+        options = self.options
+        check_options(options["clusters"], self.method, self.seed)
+        if isinstance(options["threshold"], str):
+            checked_threshold(options["threshold"])
+        if options["filter_size"] != "auto":
+            check_filter_size(options["filter_size"])
+        checked_harmonic(1 if self.harmonic is None else self.harmonic)
+        FitOptions.checked(components=1 if self.components is None else self.components)
+        if self.irf and self.reference:
+            raise InputError("Give --irf or --reference, not both.")
+        if (self.reference is None) != (self.reference_lifetime is None):
+            raise InputError("--reference and --reference-lifetime go together. Give both.")
+        if self.reference_lifetime is not None:
+            Reference((), self.reference_lifetime)
+        if self.true_mask and self.true_threshold is not None:
+            raise InputError("Give --true-mask or --true-threshold, not both.")
+        _ = self.cursors
+        for path in self.files:
+            if not path.is_file():
+                raise InputError(f"{path} is not a file.")
+        for image in filter(None, (self.mask, self.true_mask)):
+            read_image(image)
+
+    def read(self, path: Path) -> Phasor | Recording:
+        if not holds_phasors(path):
+            recording: Recording = super().read(path)
+            return recording
+        reading = {name: value for name, value in self.reading.items() if name in _PHASOR_READING}
+        return read_phasor(path, harmonic=self.harmonic, **reading)
+
+    def prepare(self, inputs: Inputs) -> dict[int, ClusterModel]:
+        samples: dict[int, Sample] = {}
+        frequencies: dict[int, float | None] = {}
+        for _, channels in inputs.map(self._samples):
+            for channel, sample, frequency in channels:
+                frequencies[channel] = frequencies.get(channel) or frequency
+                try:
+                    check_same_plot(frequencies[channel], frequency)
+                except InputError:  # This input fails with that cause when it is analysed.
+                    continue
+                earlier = [samples[channel]] if channel in samples else []
+                samples[channel] = Sample.join([*earlier, sample])
+        fit = partial(fit_sample, clusters=self.options["clusters"], method=self.method)
+        return {
+            channel: fit(sample, seed=self.seed, frequency=frequencies[channel])
+            for channel, sample in samples.items()
+        }
+
+    def analyse(
+        self, path: Path, data: Phasor | Recording, shared: dict[int, ClusterModel] | None
+    ) -> Outcome:
+        channels = [self._analyse(image, shared or {}) for image in self._images(data)]
+        dims = data.dims if isinstance(data, Recording) else data.metadata["dims"]
+        axes = "".join(axis for axis in dims if axis not in "CH")
+        files = {}
+        for channel in channels if axes.endswith("YX") else ():
+            name = "labels.tif" if len(channels) == 1 else f"labels_channel{channel.number}.tif"
+            files[name] = partial(write_labels, channel.maps["labels"], axes)
+        notes = list(data.metadata.get("notes", ()))
+        if isinstance(data, Phasor) and self.irf:
+            notes.append("The file holds phasors, so the IRF was not used.")
+        size = data.metadata.get("pixel_size")
+        return Outcome(channels, axes=axes, pixel_size=size, notes=notes, files=files)
+
+    def _analyse(self, image: _Image, shared: dict[int, ClusterModel]) -> Channel:
+        phasor, mask = image.phasor, self.mask and read_image(self.mask)
+        parts = segment(phasor, mask=mask, model=shared.get(image.channel), **self.options)
+        tables = {}
+        if self.compare or self.true_mask or self.true_threshold is not None:
+            truth = read_image(self.true_mask) if self.true_mask else self.true_threshold
+            tables["thresholds"] = compare_thresholds(phasor.intensity, truth)
+        if self.compare and parts.labels.any():
+            tables["jaccard"] = compare_clusterers(
+                phasor,
+                len(parts.model.centres),
+                filter_sizes=(1, 3, 5) if parts.labels.ndim > 1 else (1,),
+                threshold=parts.threshold,
+                mask=mask,
+                seed=self.seed,
+                threads=self.threads,
+            )
+        if self.cursors:
+            tables["cursors"] = compare_cursors(parts, self.cursors)
+        fits = self._fit(image, parts.labels)
+        adaptive = self.threshold == "abramson"
+        return describe_channel(image.channel, phasor, parts, fits, tables, self.cursors, adaptive)
+
+    def _fit(self, image: _Image, labels: Any) -> RegionFit | None:
+        if image.recording is None or not image.components or not labels.any():
+            return None
+        counts, timing = image.recording.counts, image.recording.timing
+        if not labels.ndim:
+            counts, labels = counts[None], labels[None]
+        return fit_regions(
+            counts,
+            labels,
+            timing,
+            image.irf,
+            self.components or min(image.components, 2),
+            "lsq" if counts.dtype.kind in "if" and np.nanmin(counts) < 0 else "poisson",
+            shift=None if image.irf is None else image.phasor.metadata["shift_ns"],
+            device=self.device,
+            threads=self.threads,
+        )
+
+    def _samples(self, path: Path, data: Phasor | Recording) -> list[tuple[int, Sample, Any]]:
+        level, size = self.options["threshold"], self.options["filter_size"]
+        mask, samples = self.mask and read_image(self.mask), []
+        for channel, phasor, *_ in self._images(data):
+            filtered = prepare(phasor, level, size, mask, self.threads)[0]
+            samples.append((channel, Sample.draw(filtered, self.seed), plot_frequency(phasor)))
+        return samples
+
+    def _images(self, data: Phasor | Recording) -> Iterator[_Image]:
+        if isinstance(data, Recording):
+            yield from map(self._from_decays, data.split_channels())
+            return
+        dyes = {}
+        if self.reference is not None:
+            dye = self.read(self.reference)
+            if not isinstance(dye, Phasor):
+                raise InputError("This file holds phasors, so its --reference must hold them too.")
+            dyes = _split_channels(dye)
+        for channel, phasor in _split_channels(data).items():
+            if self.reference_lifetime is not None:
+                if channel not in dyes and len(dyes) > 1:
+                    raise InputError(f"The reference has no channel {channel}.")
+                own = dyes.get(channel, next(iter(dyes.values())))
+                phasor = calibrate_phasor(phasor, own, self.reference_lifetime)
+            yield _Image(channel, phasor)
+
+    def _from_decays(self, recording: Recording) -> _Image:
+        irf: IrfLike | None = recording.metadata.get("irf")
+        if self.irf is not None:
+            irf = read_irf(self.irf, recording)
+        elif self.reference is not None and self.reference_lifetime is not None:
+            irf = Reference(read_irf(self.reference, recording), self.reference_lifetime)
+        plan = PhasorPlan(
+            recording.timing,
+            recording.counts.shape[-1],
+            irf,
+            self.harmonic or 1,
+            shift=self.shift,
+            device=self.device,
+            threads=self.threads,
+        )
+        found = plan.calibrate(recording.counts)
+        components = found.components if found else 0
+        return _Image(recording.channels[0], plan(recording.counts), recording, irf, components)
+
+
+def _split_channels(phasor: Phasor) -> dict[int, Phasor]:
+    dims, channels = phasor.metadata["dims"], phasor.metadata["channels"]
+    if "C" not in dims:
+        return {channels[0]: phasor}
+    names, axis = ("intensity", "g", "s"), dims.index("C")
+    return {
+        channel: replace(phasor, **{name: getattr(phasor, name).take(k, axis) for name in names})
+        for k, channel in enumerate(channels)
+    }
+
+
+def _number_or_name(setting: Any, kind: type) -> Any:
+    try:
+        return kind(setting) if isinstance(setting, str) else setting
+    except ValueError:
+        return setting
+
+
+def _cursor(text: str) -> Circle | Polygon:
+    try:
+        numbers = [float(part) for part in text.replace(",", " ").replace(";", " ").split()]
+    except ValueError:
+        numbers = []
+    if len(numbers) == 3:
+        return Circle(*numbers)
+    if len(numbers) < 6 or len(numbers) % 2:
+        raise InputError(f"--cursor takes G,S,RADIUS or three or more corners G,S, not {text!r}.")
+    return Polygon(np.reshape(numbers, (-1, 2)))
