@@ -24,14 +24,6 @@
 #define FF_UNROLL _Pragma("GCC unroll 64")
 #endif
 
-// For loops over small arrays outside the hot path. A GPU needs them unrolled to keep the arrays in
-// registers, while on a CPU that would only lengthen the build.
-#ifdef __CUDACC__
-#define FF_UNROLL_ON_GPU FF_UNROLL
-#else
-#define FF_UNROLL_ON_GPU
-#endif
-
 namespace flimfast {
 
 using Index = long long;

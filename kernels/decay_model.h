@@ -10,6 +10,14 @@
 
 #include "exponential.h"
 
+// For loops over the P parameters of lane type V, outside the loop over bins. A GPU needs them
+// unrolled to keep its arrays in registers. Elsewhere that would only lengthen the build.
+#ifdef __CUDACC__
+#define FF_OVER_PARAMETERS _Pragma("unroll (sizeof(V) == 4 && P <= 7 ? P : 1)")
+#else
+#define FF_OVER_PARAMETERS
+#endif
+
 namespace flimfast::FF_TARGET {
 
 // A bin's counts for all lanes lie together. Under CUDA the next bin is a warp further on.
@@ -113,7 +121,7 @@ struct DecayModel {
 
   FF_APART State start(const V (&parameters)[P]) const {
     State state;
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int k = 0; k < N; ++k) state.components[k].start(parameters[N + k], group, table(0));
     return state;
   }
@@ -182,10 +190,10 @@ struct DecayModel {
       return i >= N && i < 2 * N ? parameters[i - N] : splat<V>(1);
     };
     Score<V, P> found;
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) {
       found.gradient[i] = sums.gradient[i] * scale(i);
-      FF_UNROLL_ON_GPU
+      FF_OVER_PARAMETERS
       for (int j = 0; j <= i; ++j) {
         found.information[i][j] = sums.information[i * (i + 1) / 2 + j] * scale(i) * scale(j);
       }

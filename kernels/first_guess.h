@@ -69,7 +69,7 @@ FF_INLINE void guess(const Model& model, const Harmonic<V>& pixel, V (&parameter
   const V background =
       clamp(flat / bins, splat<V>(group.lower[2 * N]), splat<V>(group.upper[2 * N]));
   const V photons = vmax(total - background * bins, Scalar(0.01) * total) / fitted_share;
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int i = 0; i < P; ++i) {
     if (i < N) {
       parameters[i] = photons * group.start_share[i];

@@ -7,25 +7,33 @@ namespace flimfast::cuda {
 
 constexpr int kFitThreads = 128;
 
-// Calls visit(bin, count) over the decay in row `first + lane`, where `wanted`. Takes a whole warp.
-template <class V, class Visit>
-FF_INLINE void read_decays(const FitArgs& args, Index first, bool wanted, Visit&& visit) {
+// Reads 32 bins of the rows from `first` on that are set in `rows`, and returns this thread's.
+template <class V>
+__device__ __noinline__ const V* turn_block(const void* data, int dtype, int bins, Index first,
+                                            int start, unsigned rows) {
   __shared__ V turned[kFitThreads / kWarp][kWarp][kWarp + 1];
   auto& tile = turned[threadIdx.x / kWarp];
   const int self = threadIdx.x % kWarp;
+  if (start + self >= bins) rows = 0;
+  __syncwarp();
+  with_dtype(dtype, data, [&](const auto* counts) {
+    counts += first * bins + start + self;
+#pragma unroll 16
+    for (int row = 0; row < kWarp; ++row)
+      tile[row][self] = rows >> row & 1 ? V(counts[row * bins]) : V{};
+  });
+  __syncwarp();
+  return tile[self];
+}
+
+// Calls visit(bin, count) over the decay in row `first + lane`, where `wanted`. Takes a whole warp.
+template <class V, class Visit>
+FF_INLINE void read_decays(const FitArgs& args, Index first, bool wanted, Visit&& visit) {
   const unsigned rows = __ballot_sync(kWholeWarp, wanted);
   for (int start = 0; start < args.bins && rows; start += kWarp) {
-    const int width = vmin(kWarp, args.bins - start);
-    with_dtype(args.dtype, args.counts, [&](const auto* counts) {
-      FF_UNROLL
-      for (int row = 0; row < kWarp; ++row) {
-        const bool inside = self < width && (rows >> row & 1);
-        tile[row][self] = inside ? V(counts[(first + row) * args.bins + start + self]) : V{};
-      }
-    });
-    __syncwarp();
-    for (int bin = 0; bin < width && wanted; ++bin) visit(start + bin, tile[self][bin]);
-    __syncwarp();
+    const V* counts = turn_block<V>(args.counts, args.dtype, args.bins, first, start, rows);
+    const int width = wanted ? vmin(kWarp, args.bins - start) : 0;
+    for (int bin = 0; bin < width; ++bin) visit(start + bin, counts[bin]);
   }
 }
 

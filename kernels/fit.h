@@ -66,10 +66,10 @@ template <class Model, class V, int P, int N>
 FF_INLINE void describe(const Model& model, const V (&parameters)[P], const Score<V, P>& score,
                         V error_scale, Component<V> (&components)[N]) {
   MaskOf<V> free[P];
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int i = 0; i < P; ++i) free[i] = splat<V>(model.group.lower[i] < model.group.upper[i]) > 0;
   const Factors<V, P> factors(score.information, free, V{});
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int k = 0; k < N; ++k) {
     V column[P] = {};
     column[N + k] = splat<V>(1);
@@ -78,7 +78,7 @@ FF_INLINE void describe(const Model& model, const V (&parameters)[P], const Scor
     const V variance = (free[N + k] & (column[N + k] <= 0)) ? 1 / V{} : column[N + k] * error_scale;
     const V lifetime = vexp(parameters[N + k]) * ScalarOf<V>(model.args.bin_width);
     components[k] = {lifetime, lifetime * vsqrt(variance), parameters[k]};
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int j = k; j > 0; --j) {
       const Component<V> a = components[j - 1], b = components[j];
       const MaskOf<V> swap = b.lifetime < a.lifetime;
@@ -96,12 +96,12 @@ template <int N, class V, int P>
 FF_APART void write_details(const FitArgs& args, Index pixel, int index, const V (&parameters)[P],
                             const Score<V, P>& score) {
   const double log_bin_width = vlog(args.bin_width);
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int i = 0; i < P; ++i) {
     const double to_ns = i >= N && i < 2 * N ? log_bin_width : 0;
     put(args.parameters, pixel * P + i, lane(parameters[i], index) + to_ns);
     put(args.gradient, pixel * P + i, lane(score.gradient[i], index));
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int j = 0; j <= i; ++j) {
       put(args.information, (pixel * P + i) * P + j, lane(score.information[i][j], index));
       put(args.information, (pixel * P + j) * P + i, lane(score.information[i][j], index));
@@ -145,7 +145,7 @@ FF_INLINE void finish_fit(const Model& model, const TileFit<V, P>& fit, const In
 
   int freedom = group.fitted_bins;
   V on_bound{};
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int i = 0; i < P; ++i) {
     if (group.lower[i] == group.upper[i]) continue;
     --freedom;
@@ -158,7 +158,7 @@ FF_INLINE void finish_fit(const Model& model, const TileFit<V, P>& fit, const In
   Component<V> components[N];
   describe(model, parameters, score, args.estimator == kWeighted ? chi2 : splat<V>(1), components);
   V photons{}, amplitude{}, delay{};
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int k = 0; k < N; ++k) {
     photons += components[k].photons;
     amplitude += components[k].photons / components[k].lifetime;
@@ -176,7 +176,7 @@ FF_INLINE void finish_fit(const Model& model, const TileFit<V, P>& fit, const In
   const V kept = status > Scalar(kFitAtBound) ? quiet_nan<V>() : splat<V>(1);
 
   V fractions[N];
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int k = 0; k < N; ++k) {
     fractions[k] = kept * components[k].photons / (components[k].lifetime * amplitude);
   }
@@ -188,7 +188,7 @@ FF_INLINE void finish_fit(const Model& model, const TileFit<V, P>& fit, const In
       write_unfitted(args, pixel, kFitTooFewPhotons);
       continue;
     }
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int k = 0; k < N; ++k) {
       const Component<V>& component = components[k];
       put(args.lifetimes, pixel * N + k, lane(kept * component.lifetime, index));

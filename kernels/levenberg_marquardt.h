@@ -17,18 +17,18 @@ struct Factors {
   FF_INLINE Factors(const V (&information)[P][P], const MaskOf<V> (&free)[P], V damping) {
     constexpr ScalarOf<V> kResolution = sizeof(ScalarOf<V>) == 4 ? 2e-6 : 1e-13;
     V scaled[P][P];
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int j = 0; j < P; ++j) {
       V pivot = information[j][j] * (1 + damping);
-      FF_UNROLL_ON_GPU
+      FF_OVER_PARAMETERS
       for (int k = 0; k < j; ++k) pivot -= lower[j][k] * scaled[j][k];
       // A column that repeats earlier ones leaves only rounding error here.
       pivot = vmax(pivot, information[j][j] * kResolution);
       inverse_pivot[j] = (free[j] & (pivot > ScalarOf<V>(1e-30))) ? reciprocal(pivot) : V{};
-      FF_UNROLL_ON_GPU
+      FF_OVER_PARAMETERS
       for (int i = j + 1; i < P; ++i) {
         scaled[i][j] = information[i][j];
-        FF_UNROLL_ON_GPU
+        FF_OVER_PARAMETERS
         for (int k = 0; k < j; ++k) scaled[i][j] -= lower[i][k] * scaled[j][k];
         lower[i][j] = scaled[i][j] * inverse_pivot[j];
       }
@@ -37,15 +37,15 @@ struct Factors {
 
   // Solves in place. Parameters that are not free get zero.
   FF_INLINE void solve(V (&x)[P]) const {
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 1; i < P; ++i) {
-      FF_UNROLL_ON_GPU
+      FF_OVER_PARAMETERS
       for (int j = 0; j < i; ++j) x[i] -= lower[i][j] * x[j];
     }
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int j = P - 1; j >= 0; --j) {
       x[j] *= inverse_pivot[j];
-      FF_UNROLL_ON_GPU
+      FF_OVER_PARAMETERS
       for (int i = j + 1; i < P; ++i) x[j] -= lower[i][j] * x[i];
     }
   }
@@ -54,10 +54,10 @@ struct Factors {
 // The gradient that the quadratic model predicts after `step`.
 template <class V, int P>
 FF_INLINE void gradient_after(const Score<V, P>& score, const V (&step)[P], V (&gradient)[P]) {
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int i = 0; i < P; ++i) {
     gradient[i] = score.gradient[i];
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int j = 0; j < P; ++j) {
       gradient[i] -= score.information[i > j ? i : j][i > j ? j : i] * step[j];
     }
@@ -67,7 +67,7 @@ FF_INLINE void gradient_after(const Score<V, P>& score, const V (&step)[P], V (&
 template <class V, int P>
 FF_INLINE V dot(const V (&a)[P], const V (&b)[P]) {
   V sum{};
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int i = 0; i < P; ++i) sum += a[i] * b[i];
   return sum;
 }
@@ -79,14 +79,14 @@ FF_INLINE void boxed_step(const Score<V, P>& score, V damping, const V (&least)[
                           const V (&most)[P], V (&step)[P]) {
   MaskOf<V> free[P];
   V held[P] = {};
-  FF_UNROLL_ON_GPU
+  FF_OVER_PARAMETERS
   for (int i = 0; i < P; ++i) free[i] = (score.gradient[i] > 0 ? most[i] : -least[i]) > 0;
   for (int round = 0; round < P; ++round) {
     gradient_after(score, held, step);
     Factors<V, P>(score.information, free, damping).solve(step);
     // Only the wall that is met first holds, as the others may not be met once it does.
     V reach[P], first = splat<V>(1);
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) {
       const V inside = clamp(step[i], least[i], most[i]);
       reach[i] = (free[i] & (inside != step[i])) ? inside / step[i] : splat<V>(2);
@@ -94,7 +94,7 @@ FF_INLINE void boxed_step(const Score<V, P>& score, V damping, const V (&least)[
       step[i] = free[i] ? inside : held[i];
     }
     if (!any(first < 1)) break;
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) {
       held[i] = reach[i] <= first ? step[i] : held[i];
       free[i] = free[i] & (reach[i] > first);
@@ -123,7 +123,7 @@ struct Search {
     const MaskOf<V> done = active & propose<Model::kComponents>(model.group);
     V remaining[P];
     gradient_after(score, step, remaining);
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) {
       parameters[i] = done ? trial[i] : parameters[i];
       score.gradient[i] = done ? remaining[i] : score.gradient[i];
@@ -143,18 +143,18 @@ struct Search {
     const MaskOf<V> accepted = active & (first | ((slope > 0) & (slope + end_slope > 0)));
     // After an overshoot, add the damping that would have stopped at the top of the parabola.
     V diagonal{};
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) diagonal += score.information[i][i] * step[i] * step[i];
     const V missing = divide(vmin(-end_slope, 8 * slope), diagonal);
     const V raised = slope > 0 ? damping + missing : 4 * damping + Scalar(0.01);
     const V eased = end_slope > Scalar(-0.1) * slope ? damping * Scalar(0.2) : damping;
     const V adapted = (accepted & (end_slope > Scalar(-0.3) * slope)) ? eased : raised;
     damping = first ? damping : adapted;
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) {
       parameters[i] = accepted ? trial[i] : parameters[i];
       score.gradient[i] = accepted ? found.gradient[i] : score.gradient[i];
-      FF_UNROLL_ON_GPU
+      FF_OVER_PARAMETERS
       for (int j = 0; j <= i; ++j) {
         score.information[i][j] = accepted ? found.information[i][j] : score.information[i][j];
       }
@@ -166,7 +166,7 @@ struct Search {
   FF_INLINE MaskOf<V> propose(const FitGroup& group) {
     constexpr Scalar kLongestLogStep = 0.7, kSlightDamping = 1e-5;
     V least[P], most[P], signal{};  // `signal` is the squared ratio of signal to noise.
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) {
       least[i] = Scalar(group.lower[i]) - parameters[i];
       most[i] = Scalar(group.upper[i]) - parameters[i];
@@ -178,7 +178,7 @@ struct Search {
       }
     }
     boxed_step(score, damping, least, most, step);
-    FF_UNROLL_ON_GPU
+    FF_OVER_PARAMETERS
     for (int i = 0; i < P; ++i) {
       trial[i] = clamp(parameters[i] + step[i], splat<V>(group.lower[i]), splat<V>(group.upper[i]));
     }

@@ -42,3 +42,13 @@ def device(request):
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("the CUDA shim needs Linux and g++")
     return ShimDevice()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail where a test would be skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
