@@ -4,10 +4,14 @@ import time
 
 import pytest
 
+from bench.figures import describe, misses_target
+from flimfast.backend.devices import Device
+from flimfast.backend.inventory import describe_gpu
 from tests.conftest import data, gpu  # noqa: F401
 
 _ROUND_SECONDS = 0.02
 _CASE_SECONDS = 0.6
+_FIGURES = pytest.StashKey[list]()
 
 
 def seconds(call):
@@ -30,9 +34,6 @@ def figures(request):
     request.config.stash.setdefault(_FIGURES, []).extend(
         row | {"case": request.node.nodeid} for row in rows
     )
-
-
-_FIGURES = pytest.StashKey[list]()
 
 
 @pytest.fixture
@@ -91,18 +92,22 @@ def record(timed, figures):
 
 
 def pytest_benchmark_update_json(config, output_json):
+    machine, cpu, card = output_json["machine_info"], Device(), describe_gpu()
+    parts = [
+        f"{machine['cpu'].get('brand_raw', machine['machine'])} ({cpu.threads} cores, {cpu.cpu.target})",
+        f"{machine['system']}, Python {machine['python_version']}",
+    ]
+    if "CuPy" in card:
+        parts.insert(0, f"{card['GPU']}, CuPy {card['CuPy']}")
+    output_json["hardware"] = "; ".join(parts)
     output_json["figures"] = config.stash.get(_FIGURES, [])
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    from bench.figures import describe
-
     for row in config.stash.get(_FIGURES, []):
         terminalreporter.write_line(describe(row))
 
 
 def pytest_sessionfinish(session):
-    from bench.figures import misses_target
-
     if session.exitstatus == 0 and any(map(misses_target, session.config.stash.get(_FIGURES, []))):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -13,10 +13,8 @@ def number(value):
 
 
 def duration(seconds):
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= size or unit == "µs":
-            return f"{number(seconds / size)} {unit}"
-    raise AssertionError
+    unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
+    return f"{number(seconds / size)} {unit}"
 
 
 def amount(value, unit):
@@ -38,3 +36,12 @@ def describe(row):
     if "value" in row:
         parts += [amount(row["value"], row["unit"]), target(row)]
     return " | ".join(filter(None, parts))
+
+
+def slowdowns(before, after, tolerance):
+    """Return the pairs of rows whose ratio to the peer fell by more than this share."""
+    earlier = {(row["work"], row["peer"]): row for row in before if "peer" in row}
+    pairs = ((earlier.get((row["work"], row.get("peer"))), row) for row in after)
+    return [
+        (old, new) for old, new in pairs if old and new["value"] < (1 - tolerance) * old["value"]
+    ]

@@ -1,0 +1,62 @@
+"""Runs the benchmarks, publishes their figures, and compares runs. See docs/performance.md."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bench.figures import describe, slowdowns
+from bench.manual import publish
+
+ROOT = Path(__file__).parents[1]
+app = typer.Typer(add_completion=False, help=__doc__)
+
+
+def measure(saved, selection):
+    """Return pytest's exit status, which is 1 for a missed target too."""
+    saved.parent.mkdir(parents=True, exist_ok=True)
+    saved.unlink(missing_ok=True)
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    command = ["pytest", "-q", "bench", "-k", selection, f"--benchmark-json={saved.resolve()}"]
+    command += ["--benchmark-quiet"]
+    return subprocess.run(
+        [sys.executable, "-m", *command], cwd=ROOT, env=os.environ | one_thread
+    ).returncode
+
+
+def read(saved):
+    return json.loads(saved.read_text(encoding="utf-8"))
+
+
+@app.command()
+def run(saved: Annotated[Path, typer.Argument()] = ROOT / "build/bench.json"):
+    """Run every benchmark, save the JSON, and rewrite the table and chart of the manual."""
+    status = measure(saved, "")
+    publish(read(saved), ROOT / "docs")
+    raise typer.Exit(status)
+
+
+@app.command()
+def table(saved: Path):
+    """Rewrite the manual's table from a saved run, such as that of bench/gpu.sh."""
+    publish(read(saved), ROOT / "docs")
+
+
+@app.command()
+def compare(saved: Path, tolerance: float = 0.2, only: str = ""):
+    """Run the benchmarks (those that match --only), and fail where a ratio has fallen."""
+    before, fresh = read(saved)["figures"], ROOT / "build/bench-compared.json"
+    status = measure(fresh, only)
+    slower = slowdowns(before, read(fresh)["figures"], tolerance)
+    for old, new in slower:
+        print(f"Slower: {describe(new)}, from {old['value']:.3g}x")
+    print(f"{len(slower)} ratio(s) fell by more than {tolerance:.0%}.")
+    raise typer.Exit(1 if slower else status)
+
+
+if __name__ == "__main__":
+    app()
