@@ -1,57 +1,41 @@
-"""Sorting time-tagged photon records into histograms. See csrc/photons.h."""
+"""Histograms of photon events, on the CPU."""
 
 from __future__ import annotations
 
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend import _core
-
-CHANNELS = 64
-MARKER = np.dtype([(name, np.int64) for name in ("record", "time", "bits")])
-LINE = np.dtype([(name, np.int64) for name in ("first", "end", "duration", "row", "backward")])
+from flimfast.backend.arrays import DTYPES, as_numbers, is_plain, to_host
+from flimfast.errors import InputError
 
 
-class RecordLayout(IntEnum):
-    """The three ways in which PicoQuant's devices fill a 32-bit T3 record."""
-
-    PICOHARP = 0
-    HYDRAHARP_V1 = 1
-    GENERIC = 2
-
-
-def survey_records(
-    layout: RecordLayout,
-    records: NDArray[np.uint32],
-    marker_bits: int,
-    clock: int,
-    curves: NDArray[np.uint64],
-) -> tuple[NDArray[np.void], int]:
-    """Add photons to `curves`, and return the markers and the clock for the next records.
-
-    `curves` is ``(CHANNELS, bins + 1)``. Its last column takes the photons past the last bin.
-    """
-    markers, clock = _core.survey_records(layout, records, marker_bits, clock, curves)
-    return markers.reshape(-1).view(MARKER), clock
+def as_indices(values: object, name: str) -> NDArray[Any]:
+    """Return whole numbers as a flat array that `count_photons` reads, copying only if need be."""
+    array = to_host(as_numbers(values, name, 0))
+    if array.dtype.kind in "iu" and array.dtype in DTYPES and is_plain(array, array.dtype):
+        return array.reshape(-1)
+    if array.dtype.kind == "f":
+        if not (array == np.floor(array)).all():
+            raise InputError(
+                f"{name} must be whole numbers. Divide times by the bin width, with //."
+            )
+        array = array.astype(np.float64).clip(-1, 2**62)
+    return array.astype(np.int64, order="C").reshape(-1)
 
 
-def place_photons(
-    layout: RecordLayout,
-    records: NDArray[np.uint32],
-    lines: NDArray[np.void],
-    planes: NDArray[np.int64],
-    warp: NDArray[np.int32],
-    counts: NDArray[Any],
+def count_photons(
+    counts: NDArray[Any], pixels: NDArray[Any], micro_times: NDArray[Any], change: int = 1
 ) -> int:
-    """Add the photons of scan lines to ``counts[planes[channel] + row, pixel, bin]``.
+    """Add `change` to a uint32 or float64 (..., bins) histogram for each event.
 
-    Returns how many were added. Raises `OverflowError` where the type of `counts` is too narrow.
+    `pixels` and `micro_times` come from `as_indices`, and are equally long. Events outside the
+    histogram are skipped, and their number is returned.
     """
-    table = lines.view(np.int64).reshape(-1, len(LINE))
-    added: int = _core.place_photons(layout, records, table, planes, warp, counts)
-    if added < 0:
-        raise OverflowError
-    return added
+    arrays = pixels, micro_times, counts
+    outside: int = _core.count_photons(
+        *(item for array in arrays for item in (array, DTYPES.index(array.dtype))), change
+    )
+    return outside

@@ -45,14 +45,14 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
         return " (given)" if name in facts["given"] else ""
 
     axes = facts["axes"]
-    rows = [("format", facts["format"] + " (phasors)" * (facts["holds"] == "phasors"))]
+    rows = [("format", facts["format"] + f" ({facts['holds']})" * (facts["holds"] != "decays"))]
     if "variable" in facts:
         rows.append(("variable", facts["variable"]))
     rows.append(("axes", f"{''.join(axes)}  {' x '.join(map(str, axes.values()))}"))
     if width := facts.get("bin_width_ns"):
         rows.append(("bin width", f"{width:.6g} ns{given('bin_width')}"))
         rows.append(("window", f"{facts['window_ns']:.6g} ns"))
-    elif facts["holds"] == "decays":
+    elif "H" in axes:
         rows += [("bin width", "not in the file: give --bin-width"), ("window", "unknown")]
     if period := facts["period_ns"]:
         rows.append(("period", f"{period:.6g} ns, {1e3 / period:.6g} MHz{given('period')}"))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
 from flimfast.io.axes import ORDER, given_axes, named_axes
-from flimfast.io.channels import pooled, without_decay
+from flimfast.io.channels import planes_without_decay
 from flimfast.io.contents import UNNAMED, Contents
 from flimfast.io.limits import in_shape
 from flimfast.io.options import Options
@@ -80,7 +80,7 @@ def choose_channels(contents: Contents, options: Options) -> None:
         chosen = options.chosen_channels(present)
         if axis >= 0 and options.channels is None and options.purpose != "measurement":
             planes = np.moveaxis(contents.counts, axis, 0)
-            skipped = without_decay(dict(zip(present, map(pooled, planes), strict=True)))
+            skipped = planes_without_decay(dict(zip(present, planes, strict=True)))
             contents.metadata |= {"skipped_channels": skipped} if skipped else {}
             chosen = [number for number in present if number not in skipped]
         if axis >= 0:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.errors import InputError
+from flimfast.io.channels import profile
 from flimfast.io.contents import UNNAMED
 from flimfast.io.limits import in_shape
 
@@ -30,8 +32,6 @@ _NAMES = {
     "S": "sign",
 }
 _LETTERS = {name: letter for letter, names in _NAMES.items() for name in [letter, *names.split()]}
-_SAMPLE = 2**15
-_ENOUGH_PHOTONS = 5000
 
 
 def letters(names: Sequence[str]) -> str:
@@ -76,6 +76,8 @@ def time_axis(counts: NDArray[Any], dims: str) -> int:
     for wanted in (DECAY, PULSE):
         for group in (stacked, possible):
             found = [axis for axis in group if shapes[axis] == wanted]
+            if len(found) > 1 and wanted == DECAY and counts.ndim > 2:
+                found = _least_entangled(counts, found)
             if len(found) == 1:
                 return found[0]
             if found:
@@ -105,47 +107,57 @@ def named_axes(counts: NDArray[Any], dims: str) -> str:
     return "".join(names)
 
 
-def profile(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
-    """Return the sum over all other axes, of as small a sample as shows the shape."""
-    lines = np.moveaxis(counts, axis, -1)
-    budget = _SAMPLE
-    while True:
-        stride = (lines.size / budget) ** (1 / max(1, lines.ndim - 1))
-        # Odd strides do not fall in step with patterns or interleaved lines.
-        steps = [max(1, min(int(stride), length // 3)) | 1 for length in lines.shape[:-1]]
-        sample = lines[tuple(slice(step // 2, None, step) for step in steps)]
-        valid = np.isfinite(sample) if sample.dtype.kind == "f" else True
-        curve = sample.sum(tuple(range(sample.ndim - 1)), dtype=np.float64, where=valid)
-        if curve.sum() >= _ENOUGH_PHOTONS or sample.size == lines.size:
-            return np.asarray(curve)
-        budget *= 8
-
-
 def curve_shape(curve: NDArray[np.float64]) -> int:
     """Tell a DECAY (one peak, a quick rise, a convex fall) from a mere PULSE and from NO_PULSE."""
-    occupied = np.flatnonzero(curve)
+    occupied = curve.nonzero()[0]
     if occupied.size == 0:
         return NO_PULSE
-    counted = bool((curve == np.round(curve)).all())
     if 2 * (occupied[-1] - occupied[0]) > curve.size:
         curve = curve[occupied[0] : occupied[-1] + 1]
-    width = max(1, curve.size // 64)
+    width = max(1, curve.size // 40)
     curve = curve[: curve.size // width * width].reshape(-1, width).sum(1)
-    curve = np.roll(curve, -int(curve.argmax()))  # a decay may wrap round the window
-    floor = np.sort(curve)[curve.size // 16]
+    peak = curve.argmax()
+    curve = np.concatenate((curve[peak:], curve[:peak]))  # a decay may wrap round the window
+    ranked = np.sort(curve)
+    floor = ranked[curve.size // 16]
     height = curve[0] - floor
-    noise = counted * math.sqrt(abs(curve[0]))
-    if height <= max(0.2 * abs(curve[0]), 6 * noise):
+    if height <= 0.2 * abs(curve[0]):
+        return NO_PULSE
+    # Counts have at least Poisson's noise. A camera's is larger, and shows in the curve's bends.
+    noise = math.sqrt(abs(curve[0])) if (curve == curve.round()).all() else 0.0
+    if curve.size >= 16:
+        bends = np.sort(np.abs(curve[2:] - 2 * curve[1:-1] + curve[:-2]))
+        noise = max(noise, 0.6 * bends[bends.size // 2])
+    if height <= 6 * noise:
         return NO_PULSE
     level = (curve - floor) / height
     lowest = int(level.argmin())
-    fall, rise = level[: lowest + 1], np.append(level[0], level[:lowest:-1])
+    fall, rise = level[: lowest + 1], np.concatenate((level[:1], level[: lowest - 1 : -1]))
     rebound = max((side - np.minimum.accumulate(side)).max() for side in (fall, rise))
     if rebound > 0.15 + 4 * noise / height:
         return NO_PULSE
-    rise = np.append(rise, level[lowest])
-    slow = _time_to(fall, 0.1) > 1.5 * _time_to(rise, 0.1)
-    return DECAY if slow and _time_to(fall, 0.6) < 0.48 * _time_to(fall, 0.1) else PULSE
+    length = _time_to(fall, 0.1)
+    shaped = length > 1.5 * _time_to(rise, 0.1) and _time_to(fall, 0.6) < 0.48 * length
+    return DECAY if shaped else PULSE
+
+
+def _least_entangled(counts: NDArray[Any], axes: list[int]) -> list[int]:
+    """Rule out axes that only look like decays because a cell lies at the image's edge.
+
+    A scene's profile changes from row to row far more than its decay does from pixel to pixel.
+    """
+    coarse = counts
+    for axis, length in enumerate(counts.shape):
+        parts = np.array_split(coarse, min(length, 6), axis)
+        coarse = np.stack([np.nansum(part, axis, dtype=np.float64) for part in parts], axis)
+    coarse = np.abs(coarse)
+    ties = dict.fromkeys(range(counts.ndim), 3 / math.sqrt(max(coarse.sum(), 1)))  # mere noise
+    for pair in combinations(range(counts.ndim), 2):
+        joint = coarse.sum(tuple(set(ties) - set(pair))) / coarse.sum()
+        distance = np.abs(joint - np.outer(joint.sum(1), joint.sum(0))).sum()
+        ties |= {axis: max(ties[axis], distance) for axis in pair}
+    least = max(min(ties[axis] for axis in axes), 0.01)
+    return [axis for axis in axes if ties[axis] < 1.5 * least]
 
 
 def _time_to(side: NDArray[np.float64], level: float) -> float:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_SAMPLE = 2**13
+_ENOUGH_PHOTONS = 5000
 _GROUPS = 24
 _RIPPLE = 0.12  # how far a converter's uneven bins lift a flat curve
 _SIGMAS = 5.0
@@ -17,7 +19,8 @@ _RAYLEIGH = 12.0  # noise alone passes with a chance of exp(-12)
 def pooled(counts: NDArray[Any]) -> NDArray[np.float64]:
     """Return the sum of all decays of ``(..., bins)``, with NaN left out."""
     bins = counts.shape[-1]
-    if counts.dtype.kind == "u" and counts.itemsize <= 2 and counts.flags.c_contiguous:
+    narrow = counts.dtype.kind == "u" and counts.itemsize <= 2
+    if narrow and counts.size > _SAMPLE and counts.flags.c_contiguous:
         # NumPy adds 32-bit integers several times as fast, and 65,536 rows cannot overflow them.
         rows = counts.reshape(-1, bins)
         parts = [rows[i : i + 65536].sum(0, dtype=np.uint32) for i in range(0, len(rows), 65536)]
@@ -27,6 +30,21 @@ def pooled(counts: NDArray[Any]) -> NDArray[np.float64]:
     if not np.isfinite(curve).all():
         curve = counts.sum(others, dtype=np.float64, where=np.isfinite(counts))
     return np.asarray(curve)
+
+
+def profile(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
+    """Return the sum over all other axes, of as small a sample as shows the shape."""
+    lines = counts.swapaxes(axis, -1)
+    budget = float(_SAMPLE)
+    while True:
+        stride = (lines.size / budget) ** (1 / max(1, lines.ndim - 1))
+        # Odd strides do not fall in step with patterns or interleaved lines.
+        steps = [max(1, min(int(stride), length // 3)) | 1 for length in lines.shape[:-1]]
+        sample = lines[tuple(slice(step // 2, None, step) for step in steps)]
+        curve = pooled(sample)
+        if (photons := curve.sum()) >= _ENOUGH_PHOTONS or sample.size == lines.size:
+            return curve
+        budget *= min(max(2.0, 1.5 * _ENOUGH_PHOTONS / max(photons, 1)), 32)
 
 
 def signal_photons(curve: NDArray[Any]) -> float:
@@ -55,6 +73,15 @@ def signal_photons(curve: NDArray[Any]) -> float:
         sharp = excess > abs(level) + counted * 2 * _SIGMAS * np.sqrt(abs(level) + 1)
         return float(excess) if sharp else 0.0
     return float(groups.sum() - floor * groups.size)
+
+
+def planes_without_decay(planes: Mapping[int, NDArray[Any]]) -> dict[int, str]:
+    """Return the channels to skip and why. A sample of each is enough where all show a decay."""
+    if all(plane.size > 16 * _SAMPLE for plane in planes.values()):
+        samples = (profile(plane, -1) for plane in planes.values())
+        if all(signal_photons(curve) > 0.5 * curve.sum() > 100 for curve in samples):
+            return {}
+    return without_decay({number: pooled(plane) for number, plane in planes.items()})
 
 
 def without_decay(curves: Mapping[int, NDArray[Any]]) -> dict[int, str]:

@@ -24,6 +24,7 @@ class Contents:
     frames_chosen: bool = False  # readers of large files choose as they go
     channels_chosen: bool = False
     no_bin_width: str = "The file holds no bin width."  # the cause, where bin_width is None
+    unitless_step: float | None = None  # of times whose unit is unknown
     beside: dict[str, Any] = field(default_factory=dict)  # small variables next to the counts
     variable: str = ""
 

@@ -18,11 +18,11 @@ from flimfast.io.notation import AmbiguousNumber, decimal_marks, parse_number
 _FILLER = " \t,;|\"'\N{NO-BREAK SPACE}"
 _COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?])|%|//|!)")  # but not a spreadsheet's #REF!
 _NUMERIC = re.compile(
-    r"(?=\D*\d)(?:[\d\s.,;|\"'+\-\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}]"
-    r"|(?<=[\d.])e|nan|inf)+",
+    r"(?=.*?(?:\d|nan|inf))(?:[\d\s.,;|\"'+\-\u2212\u2019\uff0b-\uff0e]+"
+    r"|(?<=[\d.])e|nan|inf(?:inity)?)++",
     re.IGNORECASE,
 )
-_STARTS_WITH_NUMBER = re.compile(r"[\s\"]*[-+]?[\d.]+(?:[,;\t\" ]|$)")
+_NO_VALUE = re.compile(r"n/?a|null|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
 _RUN = 4  # so many rows of numbers in a row are data, not part of a header
 _SAMPLE = 24
 
@@ -58,6 +58,8 @@ def split(line: str, delimiter: str | None) -> list[str]:
 
 def find_block(lines: list[str], first_line: int = 1) -> Block:
     """Return the one block of numbers in `lines`. Text within it is an error, never skipped."""
+    if not any(map(_is_numeric, lines)):
+        lines = _without_text_columns(lines)
     start, stop = _extent(lines, first_line)
     rows = lines[start:stop]
     spread = rows[:: len(rows) // _SAMPLE + 1]
@@ -109,7 +111,9 @@ def _extent(lines: list[str], first_line: int) -> tuple[int, int]:
                 break
             run = 0
     if not run:
-        raise InputError("The file has no rows of numbers, or every row also holds text.")
+        raise InputError(
+            "The file has no rows of numbers. Export the values without units in the cells."
+        )
     stop = len(lines)
     while not _is_numeric(lines[stop - 1]):
         stop -= 1
@@ -120,12 +124,33 @@ def _extent(lines: list[str], first_line: int) -> tuple[int, int]:
 
 
 def _is_damaged_row(line: str, row: str) -> bool:
-    """Tell a row with one bad cell from a title or a footer."""
+    """Tell a row with one bad cell from a title, a header or a footer."""
     delimiter = _delimiter([row])
-    cells, model = split(line, delimiter), split(row, delimiter)
-    if len(cells) != len(model) or len(cells) == 1:
+    cells = split(line, delimiter)
+    if len(cells) != len(split(row, delimiter)) or _is_numeric(line):
         return False
-    return bool(_STARTS_WITH_NUMBER.match(line)) and not _is_numeric(line)
+    others = [cell for cell in cells if not _is_numeric(cell)]
+    if len(others) != 1 or _NO_VALUE.fullmatch(others[0]):
+        return len(others) == 1
+    # Only a first cell with no digits may head numbers, as "time" does a row of wavelengths.
+    return len(cells) > 1 and not _is_comment(line) and bool(re.search(r"\d", cells[0]))
+
+
+def _without_text_columns(lines: list[str]) -> list[str]:
+    """Drop the columns of names or remarks from a table where every row has some."""
+    rows = [line for line in lines[-2 * _SAMPLE :] if not _is_blank(line)][-_RUN:]
+    for delimiter in ";\t,":
+        table = [split(row, delimiter) for row in rows]
+        if len(table) < _RUN or len({len(cells) for cells in table}) > 1:
+            continue
+        if kept := [i for i in range(len(table[0])) if all(_is_numeric(c[i]) for c in table)]:
+            return [
+                delimiter.join(f'"{cells[i]}"' if delimiter in cells[i] else cells[i] for i in kept)
+                if len(cells := split(line, delimiter)) == len(table[0])
+                else line
+                for line in lines
+            ]
+    return lines
 
 
 def _delimiter(rows: list[str]) -> str | None:

@@ -91,19 +91,23 @@ def read_measurement(
         variable=variable,
     )
     with opened(path) as (file, kind):
-        contents = load(file, kind, options)
-        if contents.counts.size < 2:
-            raise InputError(f"The array of shape {contents.counts.shape} is no measurement.")
-        if layout is None and "signed" in contents.beside:
-            layout = "signed" if contents.beside["signed"] else "pairs"
-        if options.axes:
-            contents.dims = given_axes(options.axes, contents.counts.shape, "TCZNPSH")
-        drop_single_axes(contents)
-        if layout == "grid" or (layout is None and _is_grid(contents)):
-            measurement = _from_grid(contents)
-        else:
-            measurement = _from_curves(contents, options, layout)
-        return replace(measurement, metadata=contents.metadata)
+        return measurement_of(load(file, kind, options), options, layout)
+
+
+def measurement_of(contents: Contents, options: Options, layout: Layout | None) -> Measurement:
+    """Arrange a file's array as a measurement. `contents` is changed on the way."""
+    if contents.counts.size < 2:
+        raise InputError(f"The array of shape {contents.counts.shape} is no measurement.")
+    if layout is None and "signed" in contents.beside:
+        layout = "signed" if contents.beside["signed"] else "pairs"
+    if options.axes:
+        contents.dims = given_axes(options.axes, contents.counts.shape, "TCZNPSH")
+    drop_single_axes(contents)
+    if layout == "grid" or (layout is None and _is_grid(contents)):
+        measurement = _from_grid(contents)
+    else:
+        measurement = _from_curves(contents, options, layout)
+    return replace(measurement, metadata=contents.metadata)
 
 
 def read_pattern_index(path: AnyPath, *, variable: str | None = None) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -126,7 +127,10 @@ def read_irf(
             raise InputError("The curve is flat or empty, so it is no instrument response.")
         contents = replace(stored, metadata=dict(stored.metadata))
         if timing := like.timing if isinstance(like, Recording) else like:
-            contents.bin_width = contents.bin_width or timing.bin_width
+            # Times in an unknown unit can still show that the bins are not the data's.
+            power = math.log((contents.unitless_step or timing.bin_width) / timing.bin_width, 1000)
+            if abs(power - round(power)) < 1e-3:
+                contents.bin_width = contents.bin_width or timing.bin_width
             contents.period = contents.period or timing.period
         timing = timing_of(contents, options)
     curve = stored.counts[place].copy()

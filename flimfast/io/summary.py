@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from flimfast.errors import InputError
 from flimfast.io.arranging import arrange
+from flimfast.io.axes import NO_PULSE, curve_shape
 from flimfast.io.channels import pooled
+from flimfast.io.contents import Contents
 from flimfast.io.formats import AnyPath, holds_phasors, load, opened
-from flimfast.io.options import checked_options
+from flimfast.io.measurements import measurement_of
+from flimfast.io.options import Options, checked_options
 from flimfast.io.reading import read_phasor
 
+_PATTERN_VARIABLES = ("cs_data", "Meas_TD_EM")
 _FROM_METADATA = ("variable", "frames", "pixel_size", "names", "skipped_channels")
 
 
@@ -27,7 +34,7 @@ def describe(path: AnyPath, **reading: Any) -> dict[str, Any]:
     options = checked_options(**reading)
     with opened(path) as (file, kind):
         contents = load(file, kind, options)
-        arrange(contents, options)
+        holds = _arrange(contents, options)
     counts, metadata = contents.counts, contents.metadata
     planes = np.moveaxis(counts, contents.dims.index("C"), 0) if "C" in contents.dims else [counts]
     photons = [float(pooled(plane).sum()) for plane in planes]
@@ -35,7 +42,7 @@ def describe(path: AnyPath, **reading: Any) -> dict[str, Any]:
     return {
         "path": str(file),
         "format": kind.name,
-        "holds": "decays",
+        "holds": holds,
         "axes": dict(zip(contents.dims, counts.shape, strict=True)),
         "bin_width_ns": bin_width,
         "window_ns": bin_width and bin_width * counts.shape[-1],
@@ -48,6 +55,31 @@ def describe(path: AnyPath, **reading: Any) -> dict[str, Any]:
         **{key: metadata[key] for key in (*_FROM_METADATA, "photons_left_out") if key in metadata},
         "notes": metadata.get("notes", []),
     }
+
+
+def _arrange(contents: Contents, options: Options) -> str:
+    """Arrange the array as decays or, where it fits better, as patterns. Return which."""
+    stored, failure = replace(contents, metadata=dict(contents.metadata)), None
+    try:
+        arrange(contents, options)
+    except InputError as error:
+        failure = error
+    named = "P" in (options.axes or stored.dims) or stored.variable in _PATTERN_VARIABLES
+    timed = stored.bin_width or options.bin_width or options.axes or "H" in stored.dims
+    if named or (not timed and (failure or curve_shape(pooled(contents.counts)) == NO_PULSE)):
+        with suppress(InputError):
+            # Any bin width lets the measurement be arranged. It is not shown.
+            found = measurement_of(stored, replace(options, bin_width=1e-6), None)
+            names = "P" + "S" * (not found.signed) + "H" * bool(found.timing)
+            contents.counts = found.counts if found.timing else found.counts[..., 0]
+            contents.dims = ("C" * (len(found.channels) > 1) + "NZ")[
+                : contents.counts.ndim - len(names)
+            ] + names
+            contents.channels, contents.metadata = found.channels, stored.metadata
+            return "pattern differences" if found.signed else "pattern pairs"
+    if failure:
+        raise failure
+    return "decays"
 
 
 def _phasors(path: AnyPath, reading: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from flimfast.errors import InputError
 from flimfast.io import units
-from flimfast.io.axes import DECAY, MIN_BINS, curve_shape, letters, profile
+from flimfast.io.axes import DECAY, MIN_BINS, curve_shape, letters
+from flimfast.io.channels import profile
 from flimfast.io.contents import Contents
 from flimfast.io.limits import check_array_size
 from flimfast.io.options import Options

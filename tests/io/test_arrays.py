@@ -66,7 +66,16 @@ def test_time_is_found_under_any_scene(tmp_path, seed):
     curve = np.roll(decay(bins, 4, bins * random.uniform(0.04, 0.4)), random.integers(bins))
     curve = curve + random.choice([0, 0.1])
     counts = random.poisson(scene[..., None] * curve / curve.sum() * random.choice([100, 2000]))
+    counts = counts * random.choice([1, 0.37, 40])  # as a camera's gain makes them
     np.save(tmp_path / "a.npy", np.moveaxis(counts, -1, seed % 3))
+    assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
+
+
+def test_cell_at_the_edge_is_not_taken_for_time(tmp_path):
+    y, x = np.mgrid[:32, :48]
+    scene = 50 * np.exp(-x / 5 - (y - 8) ** 2 / 30) + 3 * (np.hypot(y - 25, x - 14) < 5)
+    counts = np.random.default_rng(0).poisson(scene[..., None] * decay())
+    np.save(tmp_path / "a.npy", counts.transpose(0, 2, 1))
     assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
 
 

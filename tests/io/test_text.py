@@ -50,6 +50,8 @@ SAME = {
     "quoted decimal comma": rows('"{t}"|{c}').replace(".", ",").replace("|", ","),
     "thousands commas": rows('{t},"{c:,}"'),
     "thousands points": rows("{t};{c:_}").replace(".", ",").replace("_", "."),
+    "column of remarks": "time,counts,sample\n" + rows("{t},{c},well A1"),
+    "wavelength as a name": "time,520\n" + CLEAN,
     "counts first": "counts,time\n" + rows("{c},{t}"),
     "index and time": ",time,counts\n" + rows("{i},{t},{c}"),
     "rounded times": rows("{t:.2f} {c}"),
@@ -135,6 +137,10 @@ def test_irf_borrows_the_datas_timing_and_follows_its_file(tmp_path):
     assert read_irf(path, timing).timing == timing
     path.write_text(CLEAN)
     assert read_irf(path, timing).timing == ff.Timing(WIDTH, 12.5)
+    path.write_text(rows("{t} {c}", 1e3))
+    assert read_irf(path, ff.Timing(WIDTH)).timing.bin_width == WIDTH
+    with pytest.raises(ff.InputError, match="no unit"):
+        read_irf(path, timing)
 
 
 ROW = f"2.0,{COUNTS[32]}\n"
@@ -150,6 +156,9 @@ ROW = f"2.0,{COUNTS[32]}\n"
         (CLEAN.replace(ROW, "2.0,nan\n"), "NaN"),
         (CLEAN.replace(f"0.0625,{COUNTS[1]}", "0.0625,#REF!"), "Line 2"),
         ("counts\n1\n2\noops\n" + rows("{c}"), "Line 4"),
+        ("time,counts\nn/a,4\n" + CLEAN, "Line 2"),
+        ("counts\n#REF!\n" + rows("{c}"), "Line 2"),
+        ("counts\nNaN\n" + rows("{c}"), "NaN"),
         (CLEAN + "8.0,x\n", "Line 129"),
         (CLEAN + "8.0", "Line 129"),
         (CLEAN + "time,counts\n" + CLEAN, "Line 129"),
@@ -162,7 +171,7 @@ ROW = f"2.0,{COUNTS[32]}\n"
         ("time,counts\n", "no rows"),
         (rows("{t}"), "no column of counts"),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_errors_name_the_cause(tmp_path, text, cause):
     with pytest.raises(ff.InputError, match=cause):

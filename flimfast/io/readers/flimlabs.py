@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from array import array
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -86,15 +87,12 @@ def _decays(document: dict[str, Any]) -> NDArray[Any]:
             raise InputError(f"The header's image size does not fit the {len(channel)} pixels.")
     pixels = list(chain.from_iterable(channels))
     lengths = np.fromiter(map(len, pixels), np.intp, len(pixels))
-    numbers = np.fromiter(chain.from_iterable(chain.from_iterable(pixels)), np.float64)
+    numbers = np.asarray(array("I", list(chain.from_iterable(chain.from_iterable(pixels)))))
     bins, photons = numbers[0::2], numbers[1::2]
-    whole = numbers.size == 2 * lengths.sum() and (numbers == np.floor(numbers)).all()
-    if not whole or numbers.min(initial=0) < 0 or bins.max(initial=0) >= _BINS:
+    if numbers.size != 2 * lengths.sum() or bins.max(initial=0) >= _BINS:
         raise InputError("The file is damaged: a pixel's entry is no pair of a bin and a count.")
-    owners = np.repeat(np.arange(len(pixels)), lengths)
-    brightest = np.bincount(owners, photons).max(initial=0)
-    counts = np.zeros(shape, np.promote_types(np.min_scalar_type(int(brightest)), np.uint16))
-    np.add.at(
-        counts.reshape(-1), owners * _BINS + bins.astype(np.intp), photons.astype(counts.dtype)
-    )
+    places = np.repeat(np.arange(0, len(pixels) * _BINS, _BINS), lengths) + bins
+    repeated = (places[1:] <= places[:-1]).any()
+    counts = np.zeros(shape, np.uint32 if repeated or photons.max(initial=0) > 65535 else np.uint16)
+    np.add.at(counts.reshape(-1), places, photons.astype(counts.dtype))
     return counts

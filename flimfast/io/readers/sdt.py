@@ -29,7 +29,7 @@ from flimfast.io.units import positive
 _FILE_HEADER = struct.Struct("<HIHIHIHIIHHHIHH")
 _BLOCK_HEADER = struct.Struct("<BBIIHHII")
 _ZIP_HEADER = struct.Struct("<4sHHHIIIIHH")
-_BLOCK_COUNT_AT = 18
+_SETUP_LENGTH_AT, _BLOCK_COUNT_AT = 12, 18
 _HISTOGRAMS = {0x00, 0x10, 0x60}  # decay, page and image; the rest are traces and correlations
 _TYPES = {0x000: "<u2", 0x100: "<u4", 0x200: "<f8"}
 _ZIP, _LZ4 = 0x1000, 0x4000
@@ -144,7 +144,8 @@ def _blocks(file: IO[bytes], size: int) -> list[_Block]:
     check_complete(size, described, "header bytes")
     file.seek(0)
     head = bytearray(file.read(described))
-    head[_BLOCK_COUNT_AT : _BLOCK_COUNT_AT + 2] = bytes(2)  # so that sdtfile stops at the blocks
+    for place in (_SETUP_LENGTH_AT, _BLOCK_COUNT_AT):  # so that sdtfile parses neither
+        head[place : place + 2] = bytes(2)
     descriptions = sdtfile.SdtFile(io.BytesIO(head)).measure_info
     blocks = []
     for number in range(count):
@@ -173,12 +174,14 @@ def _blocks(file: IO[bytes], size: int) -> list[_Block]:
 
 def _shape(settings: Any, values: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     def setting(name: str) -> int:
-        return int(settings[name]) if name in settings.dtype.names else 0
+        return int(settings[name]) if name in settings.dtype.fields else 0
 
     bins = setting("adc_re") & 0xFFFF or 65536
     curves, rest = divmod(values, bins)
     if rest:
         raise InputError(f"The header is damaged: {values} counts are no curves of {bins} bins.")
+    if curves <= 1:
+        return (curves, bins), ()
     # The fields of the mode that was not used keep old values, so the block's length decides.
     modes = ("image", "scan") if setting("meas_mode") == 13 else ("scan", "image")
     for routed, padded in ((False, False), (True, False), (False, True), (True, True)):
@@ -187,9 +190,9 @@ def _shape(settings: Any, values: int) -> tuple[tuple[int, ...], tuple[int, ...]
             detectors = setting(f"{mode}_rx") * setting(f"{mode}_ry") if routed else 1
             height, width = (1 << (n - 1).bit_length() if padded else n for n in used)
             for sides in ((height, width), (used[0], width), (height, used[1])):
-                if min(used) > 0 and curves > 1 and detectors * math.prod(sides) == curves:
+                if min(used) > 0 and detectors * math.prod(sides) == curves:
                     return (detectors, *sides, bins), used
-    if curves > 1 and setting("meas_mode") in (9, 13):
+    if setting("meas_mode") in (9, 13):
         raise InputError(f"The header is damaged: its image size does not fit {curves} pixels.")
     return (curves, bins), ()
 

@@ -30,6 +30,7 @@ _RATE = re.compile(
 _PERIOD = re.compile(rf"\bperiod{_BETWEEN}{_NUMBER}(.{{0,8}})")
 _DERIVED = re.compile(r"(?<![a-z])(fit(ted)?|model|resid(ual)?s?)(?![a-z])", re.IGNORECASE)
 _TIME_NAME = re.compile(r"\W*(time|t|delay|chan(nel)?|bin)(?![a-z\d]| \d)", re.IGNORECASE)
+_UNIT_ALONE = re.compile(r"[(\[].*[)\]]|\S?s|co?u?nts|a\.?u\.?|-|", re.IGNORECASE)
 _BH_BLOCK, _BH_HEADER_LINES = "*BLOCK", 1000
 
 
@@ -77,7 +78,7 @@ def read(path: Path, options: Options) -> Contents:
 
 def _table(lines: list[str]) -> Block:
     """Return the numbers. Becker & Hickl write a block for each curve, which become columns."""
-    if not any(line.startswith(_BH_BLOCK) for line in lines[:_BH_HEADER_LINES]):
+    if "\n" + _BH_BLOCK not in "\n".join(["", *lines[:_BH_HEADER_LINES]]):
         return find_block(lines)
     starts = [number for number, line in enumerate(lines) if line.startswith(_BH_BLOCK)]
     if not any(line.startswith("*END") for line in reversed(lines[starts[-1] :])):
@@ -119,13 +120,8 @@ def _labels(block: Block, columns: int) -> list[str]:
                 break
         else:
             break
-        # The line above is a title, unless this one holds only units.
-        if any(
-            not re.fullmatch(r"[(\[].*[)\]]|\S?s|counts|a\.?u\.?|-|", label) for label in labels
-        ):
-            break
-        if not any(units.time_unit(label) for label in labels):
-            break
+        if not all(_UNIT_ALONE.fullmatch(label) for label in labels) or labels == ["counts"]:
+            break  # so the line above is a title, not the names
     return labels
 
 
@@ -173,8 +169,9 @@ def _read_times(
             else:
                 contents.no_bin_width = (
                     f"The times go up in steps of {step:g} and name no unit, and ns is "
-                    "implausible. Name the unit in the column's header, as in 'time (ps)', or:"
+                    "implausible. A header such as 'time (ps)' would name it."
                 )
+                contents.unitless_step = step
         elif step == 1:
             contents.no_bin_width = "The file numbers its bins, but holds no bin width."
     if not found:
