@@ -1,0 +1,138 @@
+"""The C example builds the library from the checkout, which then must agree with Python."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+from ctypes import byref, c_double, c_int32, c_int64, c_void_p
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flimfast as ff
+from flimfast.backend.arrays import DTYPES
+from flimfast.backend.devices import Device
+from flimfast.backend.tv import solve_tv
+from flimfast.decay.simulate import gaussian_decays, gaussian_irf
+
+EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "embed_c"
+TIMING, BINS = ff.Timing(0.05, 12.5), 200
+MAPS = "lifetimes lifetime_errors fractions mean_lifetime intensity background chi2 status"
+
+
+class FitSettings(ctypes.Structure):
+    _fields_ = (
+        *((name, c_double) for name in ("period", "shift", "min_photons")),
+        ("background_bounds", c_double * 2),
+        *((f"lifetime_{name}", c_double * 4) for name in ("start", "lower", "upper")),
+        *((name, c_int32) for name in ("components", "estimator", "first_bin", "end_bin")),
+        *((name, c_int32) for name in ("tail", "threads")),
+    )
+
+
+class Library:
+    def __init__(self, path):
+        self.functions = ctypes.CDLL(str(path))
+        self.functions.flimfast_last_error.restype = ctypes.c_char_p
+        self.functions.flimfast_version.restype = ctypes.c_char_p
+        self.plans = []
+
+    def call(self, name, *arguments):
+        plain = [c_void_p(a.ctypes.data) if isinstance(a, np.ndarray) else a for a in arguments]
+        status = self.functions[f"flimfast_{name}"](*plain)
+        assert status == 0, self.functions.flimfast_last_error()
+
+    def plan(self, kind, *arguments):
+        plan = c_void_p()
+        self.call(f"{kind}_create", *arguments, byref(plan))
+        self.plans.append((kind, plan))
+        return plan
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    """The example's build folder. The wider instruction sets would triple the time to build it."""
+    if not shutil.which("cmake"):
+        pytest.skip("building the C library needs cmake")
+    folder = tmp_path_factory.mktemp("embed_c")
+    subprocess.run(
+        ["cmake", "-S", EXAMPLE, "-B", folder, "-DFLIMFAST_WIDE_TARGETS=OFF"], check=True
+    )
+    subprocess.run(["cmake", "--build", folder, "-j", str(os.cpu_count())], check=True)
+    return folder
+
+
+@pytest.fixture
+def c(build, monkeypatch):
+    monkeypatch.setenv("FLIMFAST_TARGET", "baseline")
+    names = "libflimfast.so", "libflimfast.dylib", "*flimfast.dll"
+    library = Library(next(path for name in names for path in build.rglob(name)))
+    yield library
+    for kind, plan in library.plans:
+        library.functions[f"flimfast_{kind}_destroy"](plan)
+
+
+def test_the_example_finds_its_lifetime(build, monkeypatch):
+    monkeypatch.delenv("FLIMFAST_TARGET", raising=False)
+    subprocess.run(["ctest", "--output-on-failure", "--no-tests=error"], cwd=build, check=True)
+
+
+def test_version(c):
+    assert c.functions.flimfast_version().decode() == ff.__version__
+
+
+@pytest.mark.parametrize(
+    ("components", "estimator"), [(1, "poisson"), (2, "poisson"), (1, "neyman")]
+)
+def test_fit(c, components, estimator):
+    irf = gaussian_irf(TIMING, BINS)
+    decay = 3000 * gaussian_decays([0.5, 2.5], TIMING, BINS, centre=1.07).sum(0) + 1
+    counts = np.random.default_rng(0).poisson(decay, (50, BINS)).astype(np.uint16)
+    counts[7] = 0
+    plan = ff.FitPlan(TIMING, BINS, irf, components, estimator, shift=0.07, fit_range=(0.2, 9.5))
+    expected, maps = plan(counts), plan.allocate((50,))
+
+    settings = FitSettings()
+    c.call("fit_defaults", byref(settings))
+    settings.period, settings.shift, settings.first_bin, settings.end_bin = 12.5, 0.07, 4, 190
+    settings.components, settings.estimator = components, estimator == "neyman"
+    fit = c.plan("fit", irf, BINS, c_double(TIMING.bin_width), byref(settings))
+    outputs = [getattr(maps, name) for name in MAPS.split()]
+    c.call("fit", fit, counts, DTYPES.index(counts.dtype), c_int64(50), *outputs)
+    assert np.isfinite(maps.mean_lifetime).sum() == 49
+    for name, output in zip(MAPS.split(), outputs, strict=True):
+        np.testing.assert_allclose(output, getattr(expected, name), rtol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize(("code", "order"), list(enumerate(["natural", "sequency", "diagonal"])))
+def test_hadamard(c, code, order):
+    x = np.random.default_rng(1).random((3, 256, 5), np.float32)
+    plan, y = c.plan("hadamard", 256, code, 0), np.empty_like(x)
+    for name, inverse in (("hadamard", False), ("hadamard_inverse", True)):
+        c.call(name, plan, x, c_int64(3), c_int64(5), y)
+        np.testing.assert_array_equal(y, ff.fwht(x, 1, order=order, inverse=inverse))
+
+
+def test_convolve(c):
+    irf, x = gaussian_irf(TIMING, 133), np.random.default_rng(2).random((9, 133), np.float32)
+    y = np.empty_like(x)
+    c.call("convolve", c.plan("convolve", irf, 133, 0), x, DTYPES.index(x.dtype), c_int64(9), y)
+    np.testing.assert_allclose(y, ff.convolve(x, irf), atol=1e-6)
+
+
+def test_tv(c):
+    size, rows = 16, ff.Patterns.by_frequency(16, 128).index
+    scene = np.zeros((size, size))
+    scene[3:9, 5:14] = 100
+    noise = np.array([70], np.float32)
+    differences = np.random.default_rng(3).normal(ff.fwht(scene.ravel())[rows], noise).astype("f4")
+    spectrum, precision = np.zeros((2, size**2))
+    spectrum[rows], precision[rows] = differences / size, 1
+    expected, _ = solve_tv(Device(), spectrum[None, None], precision, noise / size)
+
+    image = np.empty_like(expected)
+    plan = c.plan("tv", size, rows, len(rows), None)
+    c.call("tv", plan, differences, noise, c_int64(1), len(rows), image, None)
+    np.testing.assert_allclose(image, expected, atol=1e-3)
+    assert np.abs(image.ravel() - scene.ravel()).mean() < 3
