@@ -157,6 +157,8 @@ class TvSolver {
   FF_INLINE void dual_step() {
     const float dark_lambda = args_.weight - lambda_;
     const float dark_mu = args_.weight * kDarkPull * pixel_noise_;
+    // Without the uniform pattern any offset fits. This pull takes the image to its lowest one.
+    const float least_mu = args_.precision[0] > 0 ? 0 : 0.3f * dark_mu;
     for (int i = T::first(); i < pixels_; i += T::stride()) {
       const MaskOf<V> right = has_neighbour<V>(i, size_, 0, 1);
       const MaskOf<V> below = has_neighbour<V>(i, size_, 1, 0);
@@ -172,8 +174,9 @@ class TvSolver {
         squares += x[k] * x[k] + y[k] * y[k];
         if (k == 0 && args_.nonnegative) {
           const V old = P::get(floor_ + i);
-          P::put(floor_ + i,
-                 old + kRelaxation * (vmin(old + dual_ * here, dark_mu * darkness) - old));
+          P::put(
+              floor_ + i,
+              old + kRelaxation * (vmin(old + dual_ * here, dark_mu * darkness + least_mu) - old));
         }
       }
       const V radius = lambda_ + dark_lambda * darkness;

@@ -10,12 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend.devices import Array, Device, to_host
-from flimfast.decay.simulate import gaussian_irf
+from flimfast.decay.irf import IrfLike, Reference, prepare_irf
+from flimfast.decay.recording import Recording
 from flimfast.decay.timing import Timing
 from flimfast.singlepixel import temporal
+from flimfast.singlepixel.subspace import refinement
 
 if TYPE_CHECKING:
     from flimfast.fitting.calibration import Calibration
+
+
+_FEWEST_BINS_FOR_BACKGROUND, _FEWEST_BINS_TO_ALIGN, _FEW_GATES = 6, 8, 40
+_EDGE_ERROR = 0.3  # of a curve's second difference, where the IRF is one bin wide
 
 
 @dataclass
@@ -50,7 +56,8 @@ class Aligner:
     """Finds each scene's shift against an IRF, or estimates the IRF from the scene.
 
     With an IRF and a period it works on the device. Without either, each scene's full-field
-    decay goes to the host, unless a `calibration` has settled both.
+    decay goes to the host, unless a `calibration` has settled both. `fine_irf` has several bins
+    in each gate, and so places the pulse inside a wide gate.
     """
 
     def __init__(
@@ -62,33 +69,48 @@ class Aligner:
         shift: float | None,
         cover: tuple[float, ...] = (),
         calibration: Calibration | None = None,
+        fine_irf: NDArray[np.float64] | None = None,
     ) -> None:
         self.device, self.timing, self.irf, self.shift = device, timing, irf, shift
         self.period = timing.period
         valid = np.arange(bins) < math.floor((timing.period or 1e300) / timing.bin_width + 0.01)
         if calibration is not None:
             self.irf, self.period, valid = calibration.irf, calibration.period, calibration.fitted
+        # A histogram of wide gates does not say where in its gate the pulse lies. The gates after
+        # the pulse give lifetimes all the same, whatever the shift.
+        blurred = irf is not None and fine_irf is None and bins < _FEW_GATES and irf.max() > 0.45
+        if irf is not None and blurred:
+            clear = valid & (np.convolve(irf > 0.01, [1, 1, 1])[2:] == 0)
+            valid = clear if clear.sum() >= 2 else valid
         self.valid = device.table(valid)
 
-        typical = gaussian_irf(Timing(1), bins, bins / 2, max(bins / 64, 0.5))
-        self.lifetimes = temporal.lifetime_grid(timing, typical if irf is None else irf, cover)
-        self.grid = device.table(self.lifetimes.astype(np.float32))
-        # What the readings should give for a photon: its lifetime, one, and a curved function
-        # that lets the channels follow a decay's shape. Background reads zero in all three.
-        grid = self.lifetimes / math.sqrt(self.lifetimes[0] * self.lifetimes[-1])
-        targets = np.stack([self.lifetimes, grid**0, 1 / (1 + grid)], axis=1)
+        pulse_bins = bins / 64 if irf is None else 1 / irf.max()
+        self.lifetimes = temporal.lifetime_grid(timing, bins, pulse_bins * timing.bin_width, cover)
+        finer = refinement(temporal.GRID)
+        self.refinement = device.table(finer)
+        self.grid = device.table(np.exp(np.log(self.lifetimes) @ finer).astype(np.float32))
+        # What the readings should give for a photon: its lifetime, one, and a curved function that
+        # lets the channels follow a decay's shape. Background reads zero in all three.
+        grid = self.lifetimes
+        targets = np.stack([grid, grid**0, 1 / (1 + grid / np.median(grid))], axis=1)
         self.targets = device.table(np.vstack([targets, np.zeros(3)]))
+        self.allowed = self._allowed_atoms(bins, 1 if fine_irf is None else len(fine_irf) // bins)
+        self._edge_error = (
+            _EDGE_ERROR * (1 / pulse_bins if fine_irf is None else fine_irf.max()) ** 2
+        )
+        self._edge_error *= not blurred
 
         self._model: temporal.Response | Array | None = None
         if self.irf is None or (self.period is None and calibration is None):
             return
         known = Timing(timing.bin_width, self.period)
-        if shift is None and bins >= temporal.FEWEST_BINS_TO_ALIGN and self.period is not None:
-            self._model = temporal.Response(device, self.irf, known, self.lifetimes)
+        finest = self.irf if fine_irf is None else fine_irf
+        if shift is None and bins >= _FEWEST_BINS_TO_ALIGN and self.period and not blurred:
+            self._model = temporal.Response(device, finest, known, bins, self.lifetimes)
             return
         if shift is None:
             self.shift = calibration.shift if calibration else 0.0
-        atoms = temporal.atoms_at(self.irf, known, self.lifetimes, self.shift or 0.0)
+        atoms = temporal.atoms_at(finest, known, bins, self.lifetimes, self.shift or 0.0)
         self._model = device.table(atoms[None])
 
     def align(self, curve: Array, variance: Array) -> Alignment:
@@ -98,9 +120,31 @@ class Aligner:
             return self._align_on_host(curve, variance)
         assert self.irf is not None
         valid = self.valid & _between_limits(xp, curve)
-        fit = temporal.fit_curves(xp, curve, variance, valid, self._model)
+        fit = self._fit(curve, variance, valid, self._model)
         shift = fit.shift * self.timing.bin_width + (self.shift or 0.0)
         return Alignment([self.irf], [self.period], shift, valid, fit.atoms, fit.photons)
+
+    def model_variance(self, curve: Array) -> Array:
+        """Return the squared error to expect of the model: a histogram blurs a narrow pulse."""
+        xp = self.device.xp
+        padded = xp.concatenate([curve[:, -2:], curve, curve[:, :2]], axis=1)
+        bend = (self._edge_error * (padded[:, 2:] - 2 * padded[:, 1:-1] + padded[:, :-2])) ** 2
+        return (bend[:, 2:] + bend[:, 1:-1] + bend[:, :-2]) / 3
+
+    def _allowed_atoms(self, bins: int, irf_parts: int) -> temporal.Allowed:
+        # Few gates cannot tell background from a long lifetime, so they assume that there is none.
+        grid, others = self.lifetimes, [bins >= _FEWEST_BINS_FOR_BACKGROUND, True]
+        resolved = grid >= 0.75 * self.timing.bin_width / irf_parts
+        choices = grid > 0, resolved, (grid < 0.5 * grid[-1]) | (not others[0])
+        return temporal.Allowed(
+            *(self.device.table(np.r_[c, others].astype(float)) for c in choices)
+        )
+
+    def _fit(
+        self, curve: Array, variance: Array, valid: Array, model: temporal.Response | Array
+    ) -> temporal.CurveFit:
+        weights = valid / (variance + self.model_variance(curve))
+        return temporal.fit_curves(self.device, curve, weights, model, self.allowed)
 
     def _align_on_host(self, curve: Array, variance: Array) -> Alignment:
         from flimfast.fitting.calibration import calibrate
@@ -109,18 +153,30 @@ class Aligner:
             calibrate(decay, self.timing, self.irf, shift=self.shift)
             for decay in as_photon_counts(curve, variance)
         ]
+        width, bins = self.timing.bin_width, curve.shape[1]
         atoms = [
-            temporal.atoms_at(
-                c.irf, Timing(self.timing.bin_width, c.period), self.lifetimes, c.shift
-            )
+            temporal.atoms_at(c.irf, Timing(width, c.period), bins, self.lifetimes, c.shift)
             for c in found
         ]
         table = self.device.table
         valid = table(np.stack([c.fitted for c in found]))
-        fit = temporal.fit_curves(self.device.xp, curve, variance, valid, table(np.stack(atoms)))
+        fit = self._fit(curve, variance, valid, table(np.stack(atoms)))
         shift = table(np.array([c.shift for c in found], np.float64))
         irfs, periods = [c.irf for c in found], [c.period for c in found]
         return Alignment(irfs, periods, shift, valid, fit.atoms, fit.photons)
+
+
+def finer_irf(
+    irf: IrfLike | None, timing: Timing, bins: int, channel: int | None
+) -> NDArray[np.float64] | None:
+    """Return the IRF on several bins for each gate, where it was recorded so and gates are few."""
+    recording = irf.recording if isinstance(irf, Reference) else irf
+    if irf is None or not isinstance(recording, Recording):
+        return None
+    parts = min(round(timing.bin_width / recording.timing.bin_width), 256 // bins)
+    if parts < 2:
+        return None
+    return prepare_irf(irf, Timing(timing.bin_width / parts, timing.period), bins * parts, channel)
 
 
 def as_photon_counts(curve: Array, variance: Array) -> NDArray[np.float64]:
@@ -137,7 +193,7 @@ def _between_limits(xp: Any, curve: Array) -> Array:
     Where the gates are empty only for want of light, next to nothing is lost.
     """
     bins = curve.shape[1]
-    if bins < temporal.FEWEST_BINS_TO_ALIGN:
+    if bins < _FEW_GATES:
         return xp.ones(curve.shape, bool)
     lit, place = curve != 0, xp.arange(bins)
     first, last = lit.argmax(axis=1)[:, None], bins - 1 - lit[:, ::-1].argmax(axis=1)[:, None]

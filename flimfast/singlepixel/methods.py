@@ -62,6 +62,8 @@ def tvrecon(scenes: Scenes, weight: float) -> Maps:
     """Solve a total-variation problem for each gate, then fit each pixel by least squares."""
     xp, device, size = scenes.xp, scenes.device, scenes.size
     spectra = scenes.sampling.spectrum(scenes.differences().swapaxes(1, 2))
+    if scenes.sampling.mean_from_pairs:
+        spectra[:, :, 0] = scenes.curve / size
     share = scenes.variance / scenes.variance.sum(axis=1, keepdims=True)
     noise = scenes.subspace().noise[:, None] * xp.sqrt(share)
     gates, _ = solve_tv(
@@ -163,7 +165,7 @@ def status(scenes: Scenes, maps: Maps, bounds: Array) -> Array:
     """Return why each pixel has its lifetime, or has none. `bounds` is ``(scene or 1, 2)`` ns."""
     xp = scenes.xp
     codes = xp.full(maps.lifetime.shape, Status.NO_DECAY.value, np.uint8)
-    if scenes.aligner is not None:
+    if scenes.aligner is not None and scenes.sampling.knows_mean:
         noise = scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
         intensity = maps.images[:, 0]
         dim = intensity <= xp.maximum(5 * noise, 0.1 * intensity.max(axis=1, keepdims=True))

@@ -49,10 +49,10 @@ def pair_variance(sampling: Sampling, sums: Array) -> Array:
     return robust_variance(xp, steps)
 
 
-def fine_band_variance(sampling: Sampling, spectrum: Array) -> Array:
-    """Return an upper bound on the variance of a difference, from the finest patterns.
+def band_variance(sampling: Sampling, spectrum: Array, band: int) -> Array:
+    """Return an upper bound on the variance of a difference, from a band of fine patterns.
 
     In their image the signal keeps to the edges of objects, where it is clipped as outliers.
     """
-    detail = hadamard(sampling.device, spectrum * sampling.fine_band)
-    return robust_variance(sampling.device.xp, detail) * (spectrum.shape[-1] / sampling.fine_count)
+    detail = hadamard(sampling.device, spectrum * sampling.bands[band])
+    return robust_variance(sampling.device.xp, detail) * (spectrum.shape[-1] / sampling.band_rows)

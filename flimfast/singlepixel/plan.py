@@ -16,7 +16,7 @@ from flimfast.backend.devices import Array, Device, select_device, to_host
 from flimfast.decay.irf import IrfLike, Reference, prepare_irf
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
-from flimfast.singlepixel.alignment import Aligner, as_photon_counts
+from flimfast.singlepixel.alignment import Aligner, as_photon_counts, finer_irf
 from flimfast.singlepixel.checks import check_settings, with_time_axis
 from flimfast.singlepixel.mixtures import checked_lifetimes
 from flimfast.singlepixel.patterns import Patterns
@@ -86,14 +86,14 @@ class ReconstructPlan:
         self._gpu_plan: ReconstructPlan | None = None
 
         exposures = checked_exposure(exposure, patterns.count, 1 if signed else 2)
-        self._sampling = Sampling(
-            self.device, patterns, exposures, checked_dark(dark, exposures, bins)
-        )
+        darks, use_sums = checked_dark(dark, exposures, bins), method not in ("direct", "netflics")
+        self._sampling = Sampling(self.device, patterns, exposures, darks, use_sums)
         self._gain = None if flat is None else flat_field_gain(flat, patterns.size)
         self._shift, self._cover = shift, tuple(given[np.isfinite(given)])
-        self.irf = self.irf_source = self.calibration = self._aligner = None
+        self.irf = self.irf_source = self.calibration = self._aligner = self._fine_irf = None
         if timing is not None and bins > 1:
             self.irf = None if irf is None else prepare_irf(irf, timing, bins, channel)
+            self._fine_irf = finer_irf(irf, timing, bins, channel)
             source = "reference" if isinstance(irf, Reference) else "measured"
             self.irf_source = "estimated" if irf is None else source
             self._adopt(None)
@@ -185,7 +185,14 @@ class ReconstructPlan:
     def _adopt(self, found: Calibration | None) -> None:
         assert self.timing is not None
         self._aligner = Aligner(
-            self.device, self.timing, self.bins, self.irf, self._shift, self._cover, found
+            self.device,
+            self.timing,
+            self.bins,
+            self.irf,
+            self._shift,
+            self._cover,
+            found,
+            self._fine_irf,
         )
         self.calibration, self._gpu_plan = found, None
 

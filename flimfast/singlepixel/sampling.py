@@ -30,8 +30,13 @@ class Sampling:
         are averaged.
     share
         The weight of each difference in the average over its repeats.
-    fine_band
-        1 for the finest quarter of the measured rows, else 0.
+    bands
+        Weights that pick the finest quarter of the measured rows, and the next quarter.
+    mean_from_pairs
+        Whether the pairs' sums stand in for the uniform pattern, which was not shown. They do
+        only if `use_sums`.
+    knows_mean
+        Whether the image's mean is known at all. Without it no lifetime is.
     """
 
     def __init__(
@@ -40,15 +45,19 @@ class Sampling:
         patterns: Patterns,
         exposure: NDArray[np.float64],
         dark: NDArray[np.float32] | None,
+        use_sums: bool,
     ) -> None:
         self.device, self.patterns, self.exposure = device, patterns, exposure
-        self._host_dark = dark
+        self._host_dark, self._use_sums = dark, use_sums
         self.sides = exposure.shape[1]
         index, pixels = patterns.index, patterns.size**2
         effective = self.sides / (1 / exposure).sum(axis=1)
         self.usual_exposure = float(np.median(effective))
         shown = effective / self.usual_exposure
         total = np.bincount(index, shown, pixels)
+        self.mean_from_pairs = bool(use_sums and self.sides == 2 and total[0] == 0)
+        total[0] += self.mean_from_pairs
+        self.knows_mean = bool(total[0] > 0)
 
         self.row_precision = device.table(shown.astype(np.float32))
         self.precision = device.table(total.astype(np.float32))
@@ -62,10 +71,10 @@ class Sampling:
 
         ranked = hadamard_rows(pixels, "diagonal")
         ranked = ranked[total[ranked] > 0]
-        self.fine_count = len(ranked) // 4
-        fine = np.zeros(pixels, np.float32)
-        fine[ranked[len(ranked) - self.fine_count :]] = 1
-        self.fine_band = device.table(fine * np.sqrt(total, dtype=np.float32))
+        self.band_rows = rows = len(ranked) // 4
+        bands = np.zeros((2, pixels), np.float32)
+        bands[0, ranked[::-1][:rows]] = bands[1, ranked[::-1][rows : 2 * rows]] = 1
+        self.bands = device.table(bands * np.sqrt(total, dtype=np.float32))
         self.full_field = np.flatnonzero(index == 0).tolist()
 
         order = np.argsort(index, kind="stable")
@@ -79,7 +88,7 @@ class Sampling:
         """Return the sampling of only these patterns."""
         patterns = Patterns(self.patterns.size, self.patterns.index[chosen])
         dark = None if self._host_dark is None else self._host_dark[chosen]
-        return Sampling(self.device, patterns, self.exposure[chosen], dark)
+        return Sampling(self.device, patterns, self.exposure[chosen], dark, self._use_sums)
 
     def spectrum(self, differences: Array) -> Array:
         """Turn ``(..., pattern)`` into ``H @ image / size``, with 0 where nothing was shown."""

@@ -110,7 +110,7 @@ class Scenes:
             probed = slice(-_PROBED_PATTERNS, None)
             rows = self.differences(rows=probed) * xp.sqrt(sampling.row_precision[probed, None])
             level = noise.gate_variance(xp, rows, shape)[:, None]
-            level = xp.where(level < np.inf, xp.maximum(level, (1e-4 * total) ** 2), poisson)
+            level = xp.where(level < np.inf, xp.maximum(level, (2e-5 * total) ** 2), poisson)
 
         # Noise that does not grow with the light shows in the curve as negative values.
         steady = 2 * averaged * (curve.clip(None, 0) ** 2).mean(axis=1, keepdims=True)
@@ -140,7 +140,7 @@ class Scenes:
         grid: NDArray[np.float64] = np.empty(0)
         none = ones[:, :0]
         return Subspace(
-            xp, spectrum, deviation, grid, none, none, ones[:, 0], none, none, none, ones
+            xp, spectrum, deviation, grid, none, none, none, ones[:, 0], none, none, none, ones
         )
 
     def _project(self, light: _Light) -> Subspace:
@@ -150,7 +150,12 @@ class Scenes:
         self.timing, self.irf, self.shift = aligner.timing, aligned.irfs[0], aligned.shift
         atoms = aligned.atoms[:, :, :-1] * aligned.valid[:, :, None]
         plausible = temporal.plausible_photons(xp, atoms, light.ceiling, aligned.photons)
-        readings = temporal.reading_weights(xp, atoms, light.variance, plausible, aligner.targets)
+        plausible *= aligner.allowed.ever[:-1]
+        doubt = light.variance + aligner.model_variance(light.curve)
+        readings = temporal.reading_weights(
+            xp, atoms, plausible, aligner.targets, light.ceiling, doubt
+        )
+        readings = temporal.with_arrival_time(xp, readings)
         channels, mixes = temporal.whiten(xp, readings, light.variance)
         spectrum, variance = self._measure(channels.astype(np.float32), light)
 
@@ -169,12 +174,15 @@ class Scenes:
             (xp.sqrt(variance[:, 0]) / self.size).astype(np.float32),
             aligner.lifetimes,
             aligner.grid,
+            aligner.refinement,
             signatures[:, :-1],
             signatures[:, -1],
             recorded[:, :-1].astype(np.float32),
             (mixes[:, 1::-1] / scale.swapaxes(1, 2)).astype(np.float32),
             aligned.photons[:, :-1].argmax(axis=1),
-            temporal.synthesis(xp, channels, atoms, plausible, light.ceiling).astype(np.float32),
+            temporal.synthesis(
+                xp, channels, atoms, plausible, light.ceiling, light.variance
+            ).astype(np.float32),
         )
 
     def _measure(self, channels: Array, light: _Light) -> tuple[Array, Array]:
@@ -187,6 +195,8 @@ class Scenes:
             sums *= sampling.rate[:, :, None]
         sides = xp.ascontiguousarray(sums.transpose(2, 0, 3, 1))
         spectrum = sampling.spectrum(sides[0] - sides[1] if sampling.sides == 2 else sides[0])
+        if sampling.mean_from_pairs:
+            spectrum[:, :, 0] = (sides[0] + sides[1]).mean(axis=2) / self.size
 
         expected = light.variance.sum(axis=1, keepdims=True)
         variance = xp.repeat(expected, channels.shape[1], axis=1)
@@ -194,13 +204,17 @@ class Scenes:
         probed = self.bins >= _FEWEST_BINS_TO_PROBE
         if paired:
             variance[:] = noise.pair_variance(sampling, sides[0] + sides[1])
-        if sampling.fine_count >= noise.FEWEST_SAMPLES and (paired or not probed):
-            # Pairs need not sum to the same light, and then their sums overstate the noise.
-            bound = noise.fine_band_variance(sampling, spectrum[:, 0])
+        if sampling.band_rows >= noise.FEWEST_SAMPLES:
+            bound = noise.band_variance(sampling, spectrum[:, 0], band=0)
             if paired:
+                # Pairs need not sum to the same light, and then their sums overstate the noise.
                 variance[:, 0] = xp.minimum(variance[:, 0], 1.3 * bound)
-            else:
+            elif not probed:
                 variance[:] = bound[:, None]
+            else:
+                # Detail fades with frequency. What does not is a source's flicker.
+                white = noise.band_variance(sampling, spectrum[:, 0], band=1) < 1.3 * bound
+                variance[:, 0] = xp.maximum(variance[:, 0], white * bound)
         least = 0.5 * expected if probed else (1e-5 * light.ceiling.sum(axis=1)[:, None]) ** 2
         return spectrum, xp.fmax(variance, least)
 

@@ -61,6 +61,9 @@ class Solver:
         xp = scenes.xp
         maps, method = self._maps(scenes)
         values = {"method": method, "misfit": methods.misfit(scenes, maps.images)}
+        if not scenes.sampling.knows_mean:
+            maps.lifetime = maps.error = xp.full_like(maps.lifetime, np.nan)
+            maps.reading = None
         grid = scenes.subspace().grid
         bounds = grid[None, :: max(len(grid) - 1, 1)]
         if self.lifetimes is not None:

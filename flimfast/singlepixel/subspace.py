@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend.devices import Array
+
+KNOTS_PER_STEP = 3
 
 
 @dataclass
@@ -24,8 +27,10 @@ class Subspace:
         ``(scene, channel, size**2)``: ``H @ image / size``, with 0 where nothing was measured.
     noise
         ``(scene,)``: the standard deviation of an entry of precision 1.
-    lifetimes, grid
-        A logarithmic grid in ns: on the host, and as float32 on the device.
+    lifetimes
+        A logarithmic grid in ns, on the host.
+    grid, refinement
+        A finer one on the device, and the matrix that interpolates to it.
     signatures, flat
         ``(scene, lifetime, channel)`` and ``(scene, channel)``: what the channels read for one
         recorded photon of each lifetime, and of flat background.
@@ -44,6 +49,7 @@ class Subspace:
     noise: Array
     lifetimes: NDArray[np.float64]
     grid: Array
+    refinement: Array
     signatures: Array
     flat: Array
     recorded: Array
@@ -79,19 +85,29 @@ class Subspace:
         return images
 
     def knots(self) -> tuple[Array, Array]:
-        """Return the ratio of the two mixes that each lifetime reads, made to rise, and the grid.
+        """Return the ratio of the two mixes that each knot reads, made to rise, and the knots in ns.
 
         Far from the lifetimes that a scene holds, the mixes are free to read anything. The table
         is kept as it is outwards from the usual lifetime, for as long as it makes sense.
         """
-        xp = self.xp
-        photons, moment = xp.moveaxis(self.signatures @ self.mixes.swapaxes(1, 2), 2, 0)
-        ratios = moment / xp.maximum(photons, 0.05)
-        grid = self.grid
-        steps = xp.maximum(ratios[:, 1:] - ratios[:, :-1], 0.01 * (grid[1:] - grid[:-1]))
+        xp, knots = self.xp, self.grid
+        readings = self.mixes @ self.signatures.swapaxes(1, 2) @ self.refinement
+        ratios = readings[:, 1] / xp.maximum(readings[:, 0], 0.05)
+        steps = xp.maximum(ratios[:, 1:] - ratios[:, :-1], 0.01 * (knots[1:] - knots[:-1]))
         rising = xp.zeros_like(ratios)
         rising[:, 1:] = steps.cumsum(axis=1)
-        return rising + (ratios - rising)[xp.arange(len(ratios)), self.usual][:, None], grid
+        usual = xp.arange(len(ratios)), KNOTS_PER_STEP * self.usual
+        return rising + (ratios - rising)[usual][:, None], knots
+
+
+@cache
+def refinement(points: int) -> NDArray[np.float32]:
+    """Return the matrix that interpolates from a grid of so many points to its knots."""
+    place = np.linspace(0, points - 1, (points - 1) * KNOTS_PER_STEP + 1)
+    first = (np.floor(place).astype(int) - 1).clip(0, points - 4)
+    matrix = np.zeros((points, len(place)), np.float32)
+    matrix[first + np.arange(4)[:, None], np.arange(len(place))] = cubic_weights(place - first)
+    return matrix
 
 
 def cubic_weights(x: Array) -> tuple[Array, Array, Array, Array]:

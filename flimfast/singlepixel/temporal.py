@@ -5,58 +5,64 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend.devices import Array, Device
 from flimfast.backend.fit import model_decays
+from flimfast.backend.nnls import solve_nnls
 from flimfast.decay.timing import Timing
 
 GRID = 14  # lifetimes; with the background and a slope they fill whole vectors
-CHANNELS = 4
-FEWEST_BINS_TO_ALIGN = 16
-_ROUNDS = 4
-_MODEL_ERROR = 0.005  # No IRF is known better, however many photons a curve holds.
-_LEAST_SHARE = 0.05  # of the photons that a lifetime could have, where the fit finds none
-_REGION_SHARE = 0.1  # of a lifetime's photons, over which its reading should be unbiased
+CHANNELS = 5  # the sum over the gates, three readings and the arrival time
+_ROUNDS = 3
+_SIGNIFICANT = 12.0  # a fall in chi-squared
+_LEAST_SHARE = 0.03  # of the photons that a lifetime could have, where the fit finds none
+_REGION_SHARE = 0.03  # of a lifetime's photons, over which its reading should be unbiased
+_MOST_PHOTONS = 1e5  # No IRF is known well enough to make use of more.
 
 
 def lifetime_grid(
-    timing: Timing, irf: NDArray[np.float64], cover: tuple[float, ...] = ()
+    timing: Timing, bins: int, pulse_width: float, cover: tuple[float, ...] = ()
 ) -> NDArray[np.float64]:
     """Return a logarithmic grid over the lifetimes that this instrument can tell apart, in ns."""
-    window = len(irf) * timing.bin_width
+    window = bins * timing.bin_width
     span = min(timing.period or window, 4 * window)
-    width = timing.bin_width / irf.max()
-    shortest = min(span / 160, max(1.5 * timing.bin_width, width / 3))
+    shortest = min(span / 160, max(1.5 * timing.bin_width, pulse_width / 3))
+    shortest = max(shortest, timing.bin_width / 6)
     return np.geomspace(min((shortest, *cover)), max((0.8 * span, *cover)), GRID)
 
 
 def atoms_at(
     irf: NDArray[np.float64],
     timing: Timing,
+    bins: int,
     lifetimes: NDArray[np.float64],
     shift: float,
 ) -> NDArray[np.float64]:
-    """Return ``(bin, GRID + 2)``: a photon of each lifetime, one of flat background, and zeros."""
-    atoms = np.zeros((len(irf), GRID + 2))
-    atoms[:, :GRID] = model_decays(irf, timing.bin_width, timing.period, lifetimes, shift).T
-    atoms[:, GRID] = 1 / len(irf)
+    """Return ``(bin, GRID + 2)``: a photon of each lifetime, one of flat background, and zeros.
+
+    The IRF may have several bins in each of the data's.
+    """
+    parts = len(irf) // bins
+    decays = model_decays(irf, timing.bin_width / parts, timing.period, lifetimes, shift)
+    atoms = np.zeros((bins, GRID + 2))
+    atoms[:, :GRID] = decays.reshape(GRID, bins, parts).sum(axis=2).T
+    atoms[:, GRID] = 1 / bins
     return atoms
 
 
 @lru_cache(maxsize=8)
 def _shifted_atoms(
-    irf_bytes: bytes, timing: Timing, lifetimes: tuple[float, ...], phases: int
+    irf_bytes: bytes, timing: Timing, bins: int, lifetimes: tuple[float, ...], phases: int
 ) -> NDArray[np.float64]:
     irf = np.frombuffer(irf_bytes)
-    bins = len(irf)
     table = np.empty((3, bins, phases, GRID + 2))
     for window, phase in np.ndindex(3, phases):
         shift = -((window - 1) * bins + phase / phases) * timing.bin_width
-        table[window, :, phase] = atoms_at(irf, timing, np.array(lifetimes), shift)
+        table[window, :, phase] = atoms_at(irf, timing, bins, np.array(lifetimes), shift)
     return table.reshape(-1, GRID + 2)
 
 
@@ -68,12 +74,14 @@ class Response:
         device: Device,
         irf: NDArray[np.float64],
         timing: Timing,
+        bins: int,
         lifetimes: NDArray[np.float64],
     ) -> None:
-        self.xp, self.bins = device.xp, len(irf)
-        self.width = max(1, min(round(1 / irf.max()), self.bins // 4))
-        self.phases = min(8, math.ceil(16 * irf.max()))
-        table = _shifted_atoms(irf.tobytes(), timing, tuple(lifetimes), self.phases)
+        self.xp, self.bins = device.xp, bins
+        width = bins / (len(irf) * irf.max())
+        self.width = max(1, min(round(width), bins // 4))
+        self.phases = min(16, math.ceil(16 / width))
+        table = _shifted_atoms(irf.tobytes(), timing, bins, tuple(lifetimes), self.phases)
         self.table = device.table(table)
         unshifted = (self.bins + np.arange(self.bins)) * self.phases
         self._rows = device.table(unshifted)
@@ -132,73 +140,97 @@ class CurveFit:
     photons: Array
 
 
+class Allowed(NamedTuple):
+    """Which atoms a fit may use, as 1 or 0 for each, with a last 1 for the slope."""
+
+    ever: Array
+    for_shift: Array  # without lifetimes that are too short to be told from a shift
+    by_default: Array  # without lifetimes that are too long to be told from background
+
+
 def fit_curves(
-    xp: Any, curve: Array, variance: Array, valid: Array, model: Response | Array
+    device: Device, curve: Array, weights: Array, model: Response | Array, allowed: Allowed
 ) -> CurveFit:
-    """Fit each curve as a sum of atoms, and find its shift if `model` is a `Response`.
+    """Fit each curve as a non-negative sum of atoms, and find its shift if `model` is a `Response`.
 
-    Each round is a ridge regression, with the curve's slope as a further atom: a Gauss-Newton
-    step in the shift. An atom's prior is its last amplitude, so those that go negative drop out,
-    as under a bound. Otherwise short lifetimes of either sign could stand in for a shift.
+    The curve's slope is a further atom of either sign, which makes each round a Gauss-Newton step
+    in the shift. The bound matters: short lifetimes of either sign could stand in for a shift.
     """
-    weights = (valid / (variance + (_MODEL_ERROR * curve) ** 2))[:, :, None]
-    prior = xp.empty((len(curve), GRID + 2))
-    prior[:] = curve.sum(axis=1, keepdims=True)
-    least = 1e-6 * prior[:, :-1]
-    aligning = isinstance(model, Response)
-    shift = model.rough_shift(curve) if aligning else xp.zeros(len(curve))
-    prior[:, -1] = model.width if aligning else 1
-    fitted = curve
-    for turn in range(_ROUNDS):
-        atoms = model
-        if aligning:
-            atoms, shift = model.nearest(shift)
-            atoms[:, 1:-1, -1] = 0.5 * (fitted[:, :-2] - fitted[:, 2:])
-        weighted = (atoms * weights).swapaxes(1, 2)
-        photons = _ridge(xp, weighted @ atoms, prior, weighted @ curve[:, :, None])
-        if aligning:
-            shift = shift + photons[:, -1, 0].clip(-model.width / 2 - 0.5, model.width / 2 + 0.5)
-            fitted = (atoms[:, :, :-1] @ photons[:, :-1])[:, :, 0]
-        if turn:
-            prior[:, :-1] = photons[:, :-1, 0].clip(0) + 1e-3 * xp.abs(photons[:, :-1, 0]) + least
-    atoms = model.exact(shift) if aligning else model
-    return CurveFit(shift, atoms, photons[:, :-1, 0].clip(0))
+    xp = device.xp
 
+    def normal_equations(atoms: Array) -> tuple[Array, Array]:
+        weighted = (atoms * weights[:, :, None]).swapaxes(1, 2)
+        return weighted @ atoms, (weighted @ curve[:, :, None])[:, :, 0]
 
-def _ridge(xp: Any, gram: Array, prior: Array, right: Array) -> Array:
-    """Solve ``(gram + diag(prior**-2)) x = right``, scaled so that a prior may be tiny."""
-    scale = prior[:, :, None]
-    scaled = gram * scale * prior[:, None, :]
-    # The slight relative term keeps the matrix regular when the data are free of noise.
-    scaled += xp.eye(gram.shape[1]) * (1 + 1e-13 * scaled)
-    return scale * xp.linalg.solve(scaled, scale * right)
+    def fit(gram: Array, right: Array, used: Array) -> Array:
+        return solve_nnls(device, gram * used[:, None], right * used, bounded=GRID + 1)
+
+    atoms, shift = model, xp.zeros(len(curve))
+    if isinstance(model, Response):
+        reach, shift = model.width / 2 + 0.25, model.rough_shift(curve)
+        atoms, shift = model.nearest(shift)
+        photons = fit(*normal_equations(atoms), allowed.for_shift)
+        for turn in range(_ROUNDS):
+            if turn:
+                atoms, shift = model.nearest(shift)
+            later, _ = model.nearest(shift + 1 / model.phases)
+            found = photons[:, :, None]  # The tables' last column is zero.
+            atoms[:, :, -1:] = (later @ found - atoms @ found) * model.phases
+            photons = fit(*normal_equations(atoms), allowed.for_shift)
+            shift = shift + photons[:, -1].clip(-reach, reach)
+        atoms = model.exact(shift)
+
+    # The longest lifetimes must earn their place: at least halve the misfit that noise leaves open.
+    gram, right = normal_equations(atoms)
+    full, modest = fit(gram, right, allowed.ever), fit(gram, right, allowed.by_default)
+    misfit = (weights * curve * curve).sum(axis=1) - (full * right).sum(axis=1)
+    unexplained = (misfit - (weights > 0).sum(axis=1)).clip(0)
+    earned = ((full - modest) * right).sum(axis=1) > _SIGNIFICANT + unexplained
+    return CurveFit(shift, atoms, xp.where(earned[:, None], full, modest)[:, :-1])
 
 
 def plausible_photons(xp: Any, atoms: Array, ceiling: Array, found: Array) -> Array:
     """Return the photons that a region of each lifetime, or of background, may well have.
 
     A lifetime with decay ``d`` has at most ``1 / sum(d**2 / ceiling)`` photons in a scene whose
-    curve stays under `ceiling`. Those that the fit has `found`, and their neighbours, count fully.
+    curve stays under `ceiling`. Those among or beside the ones that a fit has `found` count fully.
     """
     most = 1 / (((1 / ceiling)[:, None, :] @ (atoms * atoms))[:, 0] + 1e-300)
-    near = found.copy()
-    near[:, 1:GRID] += found[:, : GRID - 1]
-    near[:, : GRID - 1] += found[:, 1:GRID]
     most = xp.minimum(most, 10 * ceiling.sum(axis=1, keepdims=True))
-    return _REGION_SHARE * xp.minimum(most, near + _LEAST_SHARE * most)
+    shorter = found[:, :GRID].cumsum(axis=1)
+    longer = shorter[:, -1:] - shorter + found[:, :GRID]
+    among = xp.minimum(shorter, longer)
+    near = found.copy()
+    near[:, :GRID] = among
+    near[:, 1:GRID] += among[:, :-1]
+    near[:, : GRID - 1] += among[:, 1:]
+    plausible = _REGION_SHARE * xp.minimum(most, near + _LEAST_SHARE * most)
+    plausible[:, GRID] += found[:, GRID]
+    return plausible
 
 
 def reading_weights(
-    xp: Any, atoms: Array, variance: Array, plausible: Array, targets: Array
+    xp: Any, atoms: Array, plausible: Array, targets: Array, curve: Array, variance: Array
 ) -> Array:
-    """Return ``(scene, k, bin)`` weights whose sum over a decay reads ``targets[:, k]``.
+    """Return ``(scene, k, bin)`` weights whose sum over a photon's decay reads ``targets[:, k]``.
 
     Each minimises ``sum_l plausible_l**2 (w . atom_l - target_l)**2 + sum_t w_t**2 variance_t``:
     the squared bias on what the scene may hold, plus the noise.
     """
-    weighted = (atoms / variance[:, :, None]).swapaxes(1, 2)
-    right = xp.broadcast_to(targets, (len(atoms), *targets.shape))
-    return _ridge(xp, weighted @ atoms, plausible, right).swapaxes(1, 2) @ weighted
+    shapes, wanted = atoms * plausible[:, None], plausible[:, :, None] * targets
+    photons = curve.sum(axis=1, keepdims=True) ** 2 / variance.sum(axis=1, keepdims=True)
+    variance = variance * (1 + photons / _MOST_PHOTONS)
+    weighted = (shapes / variance[:, :, None]).swapaxes(1, 2)
+    gram = weighted @ shapes
+    gram += xp.eye(GRID + 1)
+    return xp.linalg.solve(gram, wanted).swapaxes(1, 2) @ weighted
+
+
+def with_arrival_time(xp: Any, readings: Array) -> Array:
+    """Add the gates' own times as a reading, so that decays keep their mean arrival time."""
+    scenes, _, bins = readings.shape
+    times = xp.broadcast_to(xp.arange(bins) / bins, (scenes, 1, bins))
+    return xp.concatenate([readings, times], axis=1)
 
 
 def whiten(xp: Any, readings: Array, variance: Array) -> tuple[Array, Array]:
@@ -219,16 +251,16 @@ def whiten(xp: Any, readings: Array, variance: Array) -> tuple[Array, Array]:
     return channels, readings @ (share * channels.swapaxes(1, 2))
 
 
-def synthesis(xp: Any, channels: Array, atoms: Array, plausible: Array, curve: Array) -> Array:
+def synthesis(
+    xp: Any, channels: Array, atoms: Array, plausible: Array, curve: Array, variance: Array
+) -> Array:
     """Return the ``(scene, channel, bin)`` curves that turn channel values back into a decay.
 
     The decay is the likeliest one that has those values: ``C w (w' C w)^-1``, where the
-    covariance ``C`` holds the scene's own `curve` and the plausible atoms.
+    covariance ``C`` holds the scene's own `curve`, the plausible atoms and the noise.
     """
-    total = curve.sum(axis=1)[:, None, None]
-    shapes = xp.concatenate([atoms * plausible[:, None], 10 * curve[:, :, None]], axis=2) / total
-    spread = (channels @ shapes) @ shapes.swapaxes(1, 2) + 1e-9 * channels * (
-        curve[:, None] / total
-    )
-    gram = spread @ channels.swapaxes(1, 2) + 1e-15 * xp.eye(channels.shape[1])
-    return xp.linalg.inv(gram) @ spread
+    shapes = xp.concatenate([atoms * plausible[:, None], 10 * curve[:, :, None]], axis=2)
+    spread = (channels @ shapes) @ shapes.swapaxes(1, 2) + channels * variance[:, None]
+    gram = spread @ channels.swapaxes(1, 2)
+    unused = 1e-9 * variance.sum(axis=1)[:, None, None]  # for a channel that is zero
+    return xp.linalg.inv(gram + unused * xp.eye(channels.shape[1])) @ spread
