@@ -46,7 +46,7 @@ class Inflater:
                 raise InputError("The file is damaged: it holds more data than its header says.")
         if not self._stream.eof:
             raise InputError("The file is cut short: its checksum is missing. Copy it again.")
-        return int(self._stream.crc)  # type: ignore[attr-defined]
+        return int(self._stream.crc)
 
     def _next(self, most: int) -> bytes:
         while not self._stream.eof:

@@ -250,7 +250,7 @@ def _from_curves(contents: Contents, options: Options, layout: Layout | None) ->
 
 def _are_differences(counts: NDArray[Any]) -> bool:
     """Tell ``(..., pattern, time)`` differences from patterns that alternate with complements."""
-    totals = np.nansum(counts, axis=(*range(counts.ndim - 2), -1), dtype=np.float64)
+    totals = pooled(counts.swapaxes(-1, -2))
     if totals.min() < -0.01 * np.abs(totals).max() or (totals < 0).mean() > 0.1:
         return True
     if totals.size % 2 == 0 and totals.size >= 2 * MIN_BINS:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.photons import LINE
+from flimfast.backend.time_tags import LINE
 from flimfast.errors import InputError
 
 _WARP_STEPS = 2**18

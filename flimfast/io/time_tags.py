@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.photons import CHANNELS, LINE, RecordLayout, place_photons, survey_records
+from flimfast.backend.time_tags import CHANNELS, LINE, RecordLayout, place_photons, survey_records
 from flimfast.errors import InputError
 from flimfast.io.channels import without_decay
 from flimfast.io.contents import Contents

@@ -6,7 +6,7 @@ import math
 import struct
 from pathlib import Path
 
-from flimfast.backend.photons import RecordLayout
+from flimfast.backend.time_tags import RecordLayout
 from flimfast.errors import InputError
 from flimfast.io.contents import Contents
 from flimfast.io.limits import check_complete
@@ -51,5 +51,5 @@ def _scan(header: bytes) -> Scan | None:
         raise InputError(
             "The file is a scan of a piezo stage. Convert it to PTU with SymPhoTime 64."
         )
-    bits = map(marker_bit, (start, stop, frame))
-    return Scan(width, height or -1, *bits, bidirectional=pattern == 1)
+    start, stop, frame = map(marker_bit, (start, stop, frame))
+    return Scan(width, height or -1, start, stop, frame, bidirectional=pattern == 1)

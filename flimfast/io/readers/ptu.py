@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import ptufile
 
-from flimfast.backend.photons import RecordLayout
+from flimfast.backend.time_tags import RecordLayout
 from flimfast.errors import InputError
 from flimfast.io.contents import Contents
 from flimfast.io.library_logs import complaints
