@@ -22,7 +22,7 @@ from flimfast.io.tables import csv_text
 from flimfast.report import pictures, stored
 
 FIGURE = "figure.pdf"
-Contents = Iterator[tuple[str, bytes | memoryview]]
+Contents = Iterator[tuple[str, bytes]]
 Scale = tuple[float, float] | None
 
 _MATPLOTLIB = threading.Lock()  # it is not safe in threads
@@ -40,7 +40,7 @@ def render(
     if arrays := _of_all(channels, "arrays"):
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
-        yield results.ARRAYS, buffer.getbuffer()
+        yield results.ARRAYS, buffer.getvalue()
     tables = _tables(channels)
     for name, (columns, rows) in tables.items():
         yield f"{name}.csv", csv_text(rows, columns).encode(errors="replace")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 def maps_tiff(
     maps: Mapping[str, NDArray[Any]], axes: str, pixel_size: Sequence[float] | None, uuid: str
-) -> memoryview:
+) -> bytes:
     """Return maps of one shape as an OME-TIFF with a named float32 channel for each.
 
     Leading axes become OME's T, for frames, and Z, for all others. `pixel_size` is (y, x) in µm.
@@ -37,7 +37,8 @@ def maps_tiff(
     tifffile.imwrite(
         buffer, stack, ome=True, photometric="minisblack", metadata=metadata, **options
     )
-    return buffer.getbuffer()
+    # Not getbuffer(): Python 3.12.1 crashes when it collects such a view in a traceback.
+    return buffer.getvalue()
 
 
 def read_maps(

@@ -234,7 +234,7 @@ class SavedRun(tuple[SavedResult, ...]):
     __slots__ = ()
 
 
-def file_entry(contents: bytes | memoryview) -> dict[str, int]:
+def file_entry(contents: bytes) -> dict[str, int]:
     """Return what ``result.json`` notes about a file, by which it is known as unchanged."""
     return {"size": len(contents), "crc32": zlib.crc32(contents)}
 

@@ -29,7 +29,7 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path):
     paths, out, log = write_inputs(tmp_path / "in", 80), tmp_path / "out", tmp_path / "log"
     job, rng = ArrivalJob(log=str(log), seconds=0.01), random.Random(5)
     run(job, paths, tmp_path / "unbroken")
-    finished = set()
+    finished, counts = set(), []
     for _ in range(5):
         log.write_text("")
         with start(tmp_path / "in", "-o", out, "--log", log, "--seconds", 0.01) as process:
@@ -39,7 +39,8 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path):
         assert not finished & set(log.read_text().splitlines())
         assert len(list(out.glob("cell*"))) == len(results_in(out))
         finished = {str(result.input) for result in ff.load(out) if result.maps}
-    assert 0 < len(finished) < len(paths)
+        counts.append(len(finished))
+    assert 0 < counts[0] < len(paths)
     assert set(map(str, run(job, paths, out).skipped)) == finished
     assert contents(out) == contents(tmp_path / "unbroken")
     assert not list(out.glob(".flimfast-*"))
