@@ -94,3 +94,10 @@ def test_bad_labels_are_refused():
         pool_decays(device, np.ones((4, 3)), np.zeros(3, int))
     with pytest.raises(InputError, match="whole numbers"):
         pool_decays(device, np.ones((4, 3)), np.full(4, 0.5))
+
+
+def test_more_than_2_to_the_31_counts():
+    counts = np.zeros((2**23 + 3, 256), np.uint8)  # Pages that are never written take no memory.
+    counts[0, 1], counts[-1, -1] = 3, 5
+    pooled = pool_decays(select_device(None, "cpu"), counts)[0]
+    assert (pooled[1], pooled[-1], pooled.sum()) == (3, 5, 8)

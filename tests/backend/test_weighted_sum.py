@@ -88,3 +88,10 @@ def test_mismatched_shapes_are_refused():
         weighted_sum(device, np.ones((3, 4, 8)), np.ones((2, 1, 8)))
     with pytest.raises(InputError, match="out"):
         weighted_sum(device, np.ones((3, 8)), np.ones((2, 8)), out=np.ones((3, 1), np.float32))
+
+
+def test_more_than_2_to_the_31_counts():
+    counts = np.zeros((2**21 + 3, 1024), np.uint8)  # Pages that are never written take no memory.
+    counts[0, 1], counts[-1, -1] = 3, 5
+    sums = weighted_sum(select_device(None, "cpu"), counts, np.ones((1, 1024)))[:, 0]
+    assert (sums[0], sums[-1], sums.sum()) == (3, 5, 8)
