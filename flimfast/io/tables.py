@@ -178,7 +178,7 @@ def _split(lines: Iterable[str], separator: str) -> list[_Row]:
 def _find_separator(content: str) -> str:
     """Return the separator that gives most rows one width. A comma may be a decimal mark."""
     lines = content.split("\n", _LAYOUT_LINES)[:_LAYOUT_LINES]
-    agreeing = {}
+    agreeing: dict[str, int] = {}
     for separator in "\t;, ":
         if separator == "," and not any(map(_SEPARATING_COMMA.search, lines)):
             continue

@@ -65,7 +65,7 @@ def match_conditions(
     decays = [(path, fold(region)) for path, region in zip(paths, regions, strict=True)]
     known = set(decays)
     listed: dict[tuple[PurePath, str], list[int]] = defaultdict(list)
-    mentioned = set()
+    mentioned: set[PurePath] = set()
     for position, (files, part) in enumerate(zip(named[name_column], parts, strict=True)):
         mentioned.update(files if len(files) > 1 else ())
         if len(files) > 1:

@@ -17,7 +17,7 @@ from flimfast.decay.irf import IrfLike, prepare_irf
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
 from flimfast.fitting import FitPlan
-from flimfast.phasors import phasor
+from flimfast.phasors import PhasorPlan
 from flimfast.regression.columns import CURVE_FEATURES, LIFETIME_FEATURES, Floats
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ MIN_BINS = 16
 _MIN_TAIL_BINS = 4  # three parameters, and one bin more
 # Finer bins than these add little to a lifetime, and the fit's time grows with their number.
 _LIFETIME_BINS, _WIDEST_BIN = 256, 0.05
+_USUAL_MHZ = 80.0
 _CHUNK_VALUES = 1 << 16  # float64 copies of this size stay in the cache
 
 
@@ -199,9 +200,15 @@ def lifetime_features(
     found = plan(decays)
     means = np.array([found.mean_lifetime, found.intensity_weighted_lifetime], np.float64)
     if (failed := np.isnan(means[0])).any():
-        single = replace(plan.model, options=replace(plan.options, components=1)).kernel(device)
+        single = replace(plan.model, options=replace(plan.model.options, components=1)).kernel(
+            device
+        )
         means[:, failed] = single(decays[failed])["mean_lifetime"]
-    point = phasor(decays, timing, irf, device=device)
+    # With no period the phasor's frequency would follow the window, which differs between files.
+    frequency = None if timing.period else min(_USUAL_MHZ, 1e3 / (32 * timing.bin_width))
+    phasors = PhasorPlan(timing, decays.shape[1], irf, frequency=frequency, device=device)
+    phasors.calibrate(decays, found=plan.calibration)
+    point = phasors(decays)
     coordinates = np.array([point.g, point.s], np.float64)
     return dict(zip(LIFETIME_FEATURES, (*coordinates, *means), strict=True))
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.model_selection import GroupShuffleSplit, train_test_split
+from sklearn.model_selection import train_test_split
 
 from flimfast.errors import InputError
 from flimfast.regression import columns
@@ -65,7 +66,7 @@ def select_samples(
     if split is None and _has_split_column(table):
         split = "split"
         notes.append("The column 'split' chose the test rows.")
-    test = _random_split(len(table), codes, seed) if split is None else _given_split(table, split)
+    test = _random_split(values, codes, seed) if split is None else _given_split(table, split)
     if (training := int((~test).sum())) < _MIN_TRAINING_ROWS:
         raise InputError(
             f"Too few rows: {training} are for training, and {_MIN_TRAINING_ROWS} are needed."
@@ -161,11 +162,12 @@ def _given_split(table: pd.DataFrame, name: str) -> NDArray[np.bool_]:
     return np.asarray(cells == "test")
 
 
-def _random_split(rows: int, groups: NDArray[np.intp] | None, seed: int) -> NDArray[np.bool_]:
-    positions = np.arange(rows)
+def _random_split(target: Floats, groups: NDArray[np.intp] | None, seed: int) -> NDArray[np.bool_]:
     if groups is None:
-        test = train_test_split(positions, test_size=_TEST_SHARE, random_state=seed)[1]
-    else:
-        splitter = GroupShuffleSplit(1, test_size=_TEST_SHARE, random_state=seed)
-        test = next(splitter.split(positions, groups=groups))[1]
-    return np.isin(positions, test)
+        rows = np.arange(len(target))
+        return np.isin(rows, train_test_split(rows, test_size=_TEST_SHARE, random_state=seed)[1])
+    # A few groups drawn freely often have much the same target, which makes their R² meaningless.
+    generator = np.random.default_rng(seed)
+    ordered = np.argsort(np.bincount(groups, target) / np.bincount(groups), kind="stable")
+    strata = np.array_split(ordered, math.ceil(_TEST_SHARE * len(ordered)))
+    return np.isin(groups, [generator.choice(stratum) for stratum in strata])

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _SHOWN_FEATURES = 12
 _SHOWN_INTERVALS = 200
-_BLUE, _GREY = CURVE_COLOURS[0], CURVE_COLOURS[-1]
+_BLUE, _GREY, _PALE = CURVE_COLOURS[0], CURVE_COLOURS[-1], "#d3e0ef"
 _HEADINGS = {
     "test_r2": "Test R²",
     "test_mae": "Test MAE",
@@ -69,7 +69,7 @@ def prediction_figure(result: Regression) -> Figure:
         tested = result.predictions[result.predictions["model"] == score["model"]]
         axes.plot(limits, limits, color=_GREY, linewidth=0.8, linestyle="--")
         if "lower" in tested and len(tested) <= _SHOWN_INTERVALS:
-            axes.vlines(tested["true"], tested["lower"], tested["upper"], color=_BLUE, alpha=0.15)
+            axes.vlines(tested["true"], tested["lower"], tested["upper"], color=_PALE, zorder=0)
         axes.scatter(tested["true"], tested["predicted"], 16, _BLUE, alpha=0.7, linewidths=0)
         axes.set(xlim=limits, ylim=limits, aspect="equal")
         axes.locator_params(nbins=5)

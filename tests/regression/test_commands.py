@@ -47,7 +47,7 @@ def experiment(tmp_path_factory):
     top = tmp_path_factory.mktemp("experiment")
     (top / "cells").mkdir()
     lines = ["Copper series", "", "File;Dose;Remark"]
-    for number, dose in enumerate(DOSES * 10):
+    for number, dose in enumerate(range(0, 120, 2)):
         write_ptu(top / "cells" / f"cell{number}.ptu", dose, number)
         lines.append(f"CELL{number}.PTU;{dose},0;=1+1")
     whole = (top / "cells" / "cell0.ptu").read_bytes()

@@ -104,3 +104,11 @@ def test_fine_bins_and_tac_limits_give_the_same_lifetimes(measured):
 def test_a_subtracted_background_is_no_error():
     noisy = np.random.default_rng(0).poisson(1e6 * gaussian_decays(1.0, TIMING, 256) + 100)
     assert ff.decay_features(noisy - 100, TIMING)[LIFETIME][0] == pytest.approx(1, rel=0.02)
+
+
+@pytest.mark.parametrize("bins", [200, 400])
+def test_without_a_period_the_phasor_does_not_follow_the_window(bins):
+    timing = ff.Timing(0.05)
+    row = ff.decay_features(1e6 * gaussian_decays(1.0, timing, bins), timing).iloc[0]
+    point = 1 / (1 - 2j * np.pi * 0.08)
+    assert [row["phasor_g"], row["phasor_s"]] == pytest.approx([point.real, point.imag], rel=0.01)

@@ -55,6 +55,13 @@ def test_holding_out_groups_exposes_a_model_that_only_recognises_cultures(how):
     assert set(culture[test]).isdisjoint(culture[~test]) == (how != "target")
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_the_test_groups_span_the_target(seed):
+    table = dose_table().assign(culture=np.arange(60) // 3)
+    result = regress(table, "dose", models="ridge", groups="culture", repeats=1, seed=seed)
+    assert np.unique(table["culture"][result.samples.test] // 5).tolist() == [0, 1, 2, 3]
+
+
 def test_importances_find_the_feature_that_matters():
     importances = regress(dose_table(), "dose", models="ridge").importances.set_index("feature")
     assert importances[["gini", "permutation"]].idxmax().tolist() == ["fit_rate", "fit_rate"]

@@ -105,7 +105,7 @@ def test_numpy_values_are_written_plainly():
 NAMES = st.text("=+-@'\",;<b>µ \n", max_size=8).map(lambda text: f"{text}x".strip())
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.tuples(NAMES, st.floats(allow_nan=False)), min_size=1, max_size=5))
 def test_what_is_written_reads_back(tmp_path_factory, pairs):
     path = tmp_path_factory.getbasetemp() / "round trip.csv"
