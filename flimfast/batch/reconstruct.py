@@ -108,7 +108,7 @@ class ReconstructJob(Job):
                 dark=self._dark(data, number),
                 **self.options,
             )
-            channels.append(_describe(number, image, counts.shape[-1], self.decays))
+            channels.append(_describe(number, image, data.signed, self.decays))
         if data.timing is not None:
             found |= {"bin_width_ns": data.timing.bin_width, "period_ns": data.timing.period}
         found |= {"size": patterns.size, "patterns": patterns.count, "signed": data.signed}
@@ -184,7 +184,8 @@ def _strength(data: Measurement) -> NDArray[np.float64]:
     return strength
 
 
-def _describe(number: int, image: Reconstruction, bins: int, with_decays: bool) -> Channel:
+def _describe(number: int, image: Reconstruction, signed: bool, with_decays: bool) -> Channel:
+    bins = image.full_field.shape[-1]
     if (image.status == Status.NOT_FINITE).all():
         raise InputError("The counts hold NaN or inf.")
     maps, shown = {"intensity": image.intensity}, [panels.intensity(image.intensity)]
@@ -200,6 +201,7 @@ def _describe(number: int, image: Reconstruction, bins: int, with_decays: bool) 
         known = image.lifetime[np.isfinite(image.lifetime)]
         summary[f"median_{name}_ns"] = np.median(known) if known.size else np.nan
         found |= {"shift_ns": image.shift, "irf_source": image.irf_source}
+        shown.append(_decay_panel(image, signed))
     if image.fractions is not None and image.lifetimes is not None:
         short, long = np.moveaxis(image.fractions, -1, 0)
         maps |= {"amplitude_fraction_1": short, "amplitude_fraction_2": long}
@@ -216,12 +218,29 @@ def _describe(number: int, image: Reconstruction, bins: int, with_decays: bool) 
     return Channel(number, maps, found, summary, arrays=arrays, panels=shown, notes=_remarks(image))
 
 
+def _decay_panel(image: Reconstruction, signed: bool) -> panels.Panel:
+    """The brightest scene's full-field decay, summed over the pairs that each measured it."""
+    assert image.timing is not None
+    totals = np.nan_to_num(image.full_field.sum(axis=-1), nan=-np.inf)
+    scene = np.unravel_index(totals.argmax(), totals.shape)
+    pairs = 1 if signed else image.patterns.count
+    counts, model = pairs * image.full_field[scene], pairs * image.full_field_model[scene]
+    width, fitted = image.timing.bin_width, np.isfinite(model)
+    return panels.decay(counts, width, np.nan_to_num(model), fitted=fitted, title="Full field")
+
+
 def _remarks(image: Reconstruction) -> list[str]:
     notes = []
     if image.irf_source == "estimated":
         notes.append("No IRF was given, so it was estimated from the full-field decay.")
     if image.irf_source and image.timing is not None and image.timing.period is None:
         notes.append("The period was unknown. Give --period for long lifetimes.")
+    if (
+        image.irf_source
+        and (image.status == Status.NO_DECAY).all()
+        and 0 not in image.patterns.index
+    ):
+        notes.append("Without the uniform pattern, the mean and the lifetimes are unknown.")
     if (noise := np.nanmedian(image.noise)) > _NOTABLE_NOISE:
         notes.append(f"The noise variance is {noise:.3g} times that of photon counting.")
     if (misfit := np.nanmax(image.misfit)) > _NOTABLE_MISFIT:

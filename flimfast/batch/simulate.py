@@ -6,6 +6,7 @@ import gzip
 import io
 import math
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from flimfast.errors import InputError
 from flimfast.io import read_array
+from flimfast.io.tables import write_whole
 from flimfast.singlepixel.simulate import Instrument
 
 MOST_BYTES = 2 << 30  # of the counts in one file, and of a stack of glyphs
@@ -77,3 +79,14 @@ def simulated_file(
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **contents, **more)
     return buffer.getvalue()
+
+
+def write_simulated(files: Mapping[Path, bytes], force: bool = False) -> None:
+    """Write these files, but without `force` never over one with other contents."""
+    for path, content in files.items():
+        same_size = path.is_file() and path.stat().st_size == len(content)
+        if path.exists() and not force and not (same_size and path.read_bytes() == content):
+            raise InputError(f"{path} exists, with other contents. Name another output.")
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)

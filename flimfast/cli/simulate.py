@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from flimfast.cli.console import say
-from flimfast.errors import InputError
 
 
 def _option(metavar: str | None, text: str, *names: str, **limits: Any) -> Any:
@@ -41,10 +40,14 @@ def simulate(
     """Write simulated single-pixel measurements, with their true images."""
     import numpy as np
 
-    from flimfast.batch.simulate import check_file_size, read_glyphs, simulated_file
+    from flimfast.batch.simulate import (
+        check_file_size,
+        read_glyphs,
+        simulated_file,
+        write_simulated,
+    )
     from flimfast.decay.timing import Timing
     from flimfast.io import read_irf
-    from flimfast.io.tables import write_whole
     from flimfast.report import panels, pictures
     from flimfast.singlepixel.simulate import Instrument, glyph_scenes
 
@@ -64,13 +67,5 @@ def simulate(
         files[output / "simulated.png"] = bytes(
             dict(pictures.png_files({0: shown}, None))["picture.png"]
         )
-    for path, content in files.items():
-        same = (
-            path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
-        )
-        if path.exists() and not (force or same):
-            raise InputError(f"{path} exists. Name another output, or give --force.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for path, content in files.items():
-        write_whole(path, content)
+    write_simulated(files, force)
     say(f"Wrote {target}. Next: flimfast {'fit' if scan else 'reconstruct'} {target} -o results")

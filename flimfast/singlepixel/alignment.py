@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 _FEWEST_BINS_FOR_BACKGROUND, _FEWEST_BINS_TO_ALIGN, _FEW_GATES = 6, 8, 40
+_MOST_PHOTONS = 1e7  # With more, the far tail would outweigh the rising edge.
 _EDGE_ERROR = 0.3  # of a curve's second difference, where the IRF is one bin wide
 
 
@@ -143,6 +144,7 @@ class Aligner:
     def _fit(
         self, curve: Array, variance: Array, valid: Array, model: temporal.Response | Array
     ) -> temporal.CurveFit:
+        variance = temporal.capped(curve, variance, _MOST_PHOTONS)
         weights = valid / (variance + self.model_variance(curve))
         return temporal.fit_curves(self.device, curve, weights, model, self.allowed)
 

@@ -136,7 +136,8 @@ def _with_lifetimes(scenes: Scenes, images: Array, settings: dict[str, float]) -
         nothing = scenes.xp.full_like(images[:, 0], np.nan)
         return Maps(images, nothing, nothing)
     space = scenes.subspace()
-    lifetime, error = read(scenes, images, space.mixes, *space.knots(), settings)
+    left = scenes.sampling.pixel_noise if settings is PLAIN else 0.0
+    lifetime, error = read(scenes, images, space.mixes, *space.knots(images, left), settings)
     return Maps(images, lifetime, error, settings)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -12,6 +14,8 @@ from flimfast.errors import InputError
 from flimfast.singlepixel import methods
 from flimfast.singlepixel.alignment import as_photon_counts
 from flimfast.singlepixel.scenes import Scenes
+
+_SIGNIFICANT = 25.0  # a fall in chi-squared
 
 
 def checked_lifetimes(lifetimes: ArrayLike | None, components: int) -> NDArray[np.float64]:
@@ -49,20 +53,30 @@ def shared_lifetimes(scenes: Scenes, given: NDArray[np.float64]) -> Array:
             irf, period = scenes.alignment.instrument(scene)
             # Both orders are tried, since a given lifetime may be the shorter or the longer one.
             starts = means[scene] * np.array([[0.5, 1.5], [1.5, 0.5]])
-            fit = FitKernel(
+            kernel = partial(
+                FitKernel,
                 Device(1),
                 irf,
                 scenes.timing.bin_width,
                 period,
+                fitted=valid[scene],
+                precise=True,
+            )
+            two = kernel(
                 shift=shifts[scene],
                 components=2,
-                fitted=valid[scene],
                 lifetimes=starts.clip(*bounds.T),
                 lifetime_bounds=bounds,
-                precise=True,
             )(np.stack([decay, decay]))
-            usable = np.isfinite(fit["lifetimes"]).all(axis=1)
-            found[scene] = fit["lifetimes"][np.where(usable, fit["chi2"], np.inf).argmin()]
+            misfits = np.where(np.isfinite(two["lifetimes"]).all(axis=1), two["chi2"], np.inf)
+            found[scene] = two["lifetimes"][misfits.argmin()]
+            if free.all():
+                # A second component that does no more than a slight shift would is not there.
+                nudges = np.linspace(-0.15, 0.15, 61) * scenes.timing.bin_width
+                one = kernel(shift=shifts[scene] + nudges)(np.tile(decay, (len(nudges), 1)))
+                best = np.nan_to_num(one["chi2"], nan=np.inf).argmin()
+                if one["chi2"][best] < misfits.min() * (1 + _SIGNIFICANT / valid[scene].sum()):
+                    found[scene] = one["lifetimes"][best]
     return scenes.device.table(np.sort(found).astype(np.float32))
 
 
@@ -76,6 +90,8 @@ def unmix(scenes: Scenes, maps: methods.Maps, lifetimes: Array) -> tuple[Array, 
     short, long = lifetimes[:, :1], lifetimes[:, 1:]
     gap = xp.maximum(long - short, 1e-6 * long)
     share, error = ((maps.lifetime - short) / gap).clip(0, 1), maps.error / gap
+    share = xp.where((long == short) & (share >= 0), np.float32(0.5), share)
+    error = xp.where(long == short, share * np.inf, error)
     if maps.reading is not None:
         knots = xp.arange(2, dtype=np.float32)
         ratios = xp.broadcast_to(knots, lifetimes.shape)

@@ -13,13 +13,15 @@ from flimfast.singlepixel.sampling import Sampling
 FEWEST_SAMPLES = 16  # Fewer give no usable variance.
 _CLIP = 2.5  # deviations
 _CLIPPED_VARIANCE = 0.9776  # of a unit normal, clipped there
+_MEAN_ROOT = 0.8222  # of its magnitude
 
 
 def robust_variance(xp: Any, values: Array) -> Array:
     """Return the variance about zero along the last axis, with outliers clipped."""
     squares = values * values
     count = values.shape[-1]
-    variance = xp.abs(values).sum(axis=-1, keepdims=True) ** 2 * (np.pi / 2 / count**2)
+    roots = xp.sqrt(xp.abs(values)).sum(axis=-1, keepdims=True) * (1 / (count * _MEAN_ROOT))
+    variance = xp.square(roots * roots)
     for _ in range(3):
         clipped = xp.minimum(squares, _CLIP**2 * variance)
         variance = clipped.sum(axis=-1, keepdims=True) * (1 / (count * _CLIPPED_VARIANCE))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 from itertools import pairwise
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ from flimfast.singlepixel.solver import Solver
 if TYPE_CHECKING:
     from flimfast.fitting.calibration import Calibration
 
+_PUBLIC_ARRAYS = [field.name for field in fields(Reconstruction) if str(field.type)[:5] == "Array"]
 _CPU_WORK_BYTES, _GPU_WORK_BYTES = 12 << 20, 2 << 30
 
 
@@ -158,7 +160,7 @@ class ReconstructPlan:
         if shown is not None:
             sampling = sampling.subset(shown)
             rows = rows[..., array_module(rows).asarray(shown), :, :]
-        place = slice(None) if shown is None else self.device.table(shown)
+        place = None if shown is None else self.device.table(shown)
         aligner, step = self._aligner, self._scenes_at_once()
 
         def solve(device: Device, part: slice, chunk: Array, outputs: tuple[Array, ...]) -> None:
@@ -251,10 +253,7 @@ class ReconstructPlan:
         return out if same else self._result(dict(out._arrays))
 
     def _result(self, arrays: dict[str, Array]) -> Reconstruction:
-        names = "intensity", "lifetime", "lifetime_error", "status", "misfit", "shift", "noise"
-        maps = {
-            name: arrays.get(name) for name in (*names, "lifetimes", "fractions", "fraction_errors")
-        }
+        maps = {name: arrays.get(name) for name in _PUBLIC_ARRAYS}
         return Reconstruction(
             **maps,
             timing=self.timing,

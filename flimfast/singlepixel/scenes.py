@@ -67,6 +67,14 @@ class Scenes:
         """Return the measurements in a few channels."""
         return self._subspace
 
+    def curve_model(self) -> Array:
+        """Return the fit to the full-field decay, with NaN in the gates that were left out."""
+        if self.aligner is None:
+            return self.xp.full_like(self.curve, np.nan)
+        aligned = self.alignment
+        model = (aligned.atoms[:, :, :-1] @ aligned.photons[:, :, None])[:, :, 0]
+        return self.xp.where(aligned.valid, model, np.nan)
+
     def differences(self, aligned: bool = False, rows: slice = slice(None)) -> Array:
         """Return each pattern minus its complement as float32 ``(scene, pattern, bin)``.
 
@@ -179,7 +187,7 @@ class Scenes:
             signatures[:, -1],
             recorded[:, :-1].astype(np.float32),
             (mixes[:, 1::-1] / scale.swapaxes(1, 2)).astype(np.float32),
-            aligned.photons[:, :-1].argmax(axis=1),
+            (aligned.photons[:, :-1] / light.ceiling.sum(axis=1)[:, None]).astype(np.float32),
             temporal.synthesis(
                 xp, channels, atoms, plausible, light.ceiling, light.variance
             ).astype(np.float32),

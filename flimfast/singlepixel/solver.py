@@ -44,6 +44,7 @@ class Solver:
         shapes: dict[str, tuple[int, ...]] = {
             **dict.fromkeys(("intensity", "lifetime", "lifetime_error", "status"), image),
             **dict.fromkeys(("misfit", "shift", "noise", "method"), ()),
+            **dict.fromkeys(("full_field", "full_field_model"), (bins,)),
         }
         if self.lifetimes is not None:
             shapes |= {"lifetimes": (2,), "fractions": (*image, 2), "fraction_errors": image}
@@ -56,7 +57,7 @@ class Solver:
         codes = ("status", "method")
         return {name: (axes, "u1" if name in codes else "f4") for name, axes in shapes.items()}
 
-    def fill(self, scenes: Scenes, out: dict[str, Array], shown: Array | slice) -> None:
+    def fill(self, scenes: Scenes, out: dict[str, Array], shown: Array | None) -> None:
         """Reconstruct `scenes` into `out`. `shown` says which of the plan's patterns they hold."""
         xp = scenes.xp
         maps, method = self._maps(scenes)
@@ -76,6 +77,8 @@ class Solver:
             "status": methods.status(scenes, maps, bounds),
             "shift": scenes.shift,
             "noise": scenes.excess,
+            "full_field": scenes.curve,
+            "full_field_model": scenes.curve_model(),
             "gates": maps.gates,
             "images": maps.images,
             "curves": scenes.subspace().curves,
@@ -84,8 +87,7 @@ class Solver:
             self._divide_by_flat_field(xp, values)
         for name, target in out.items():
             if name == "differences":
-                target[...] = 0
-                target[:, shown] = scenes.differences() * scenes.sampling.share[:, None]
+                _store_differences(scenes, target, shown)
             elif name in ("status", "method"):
                 target[...] = values[name].reshape(target.shape)
             else:
@@ -126,3 +128,15 @@ class Solver:
             if name in values:
                 where = lit[:, None] if name == "fractions" else lit
                 values[name] = xp.where(where, values[name], np.nan)
+
+
+def _store_differences(scenes: Scenes, target: Array, shown: Array | None) -> None:
+    """Keep what `decays` inverts. It goes in eighths, so that nothing of its size is allocated."""
+    if shown is not None:
+        target[...] = 0
+    step = max(scenes.patterns.count // 8, 32)
+    for first in range(0, scenes.patterns.count, step):
+        rows = slice(first, first + step)
+        values = scenes.differences(rows=rows)
+        values *= scenes.sampling.share[rows, None]
+        target[:, rows if shown is None else shown[rows]] = values

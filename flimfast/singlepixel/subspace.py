@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from flimfast.backend.devices import Array
 
 KNOTS_PER_STEP = 3
+_SPREAD_OF_ONE = 0.33
+_FEWEST_BINS_TO_SEE_MIXTURES = 16
 
 
 @dataclass
@@ -38,8 +40,8 @@ class Subspace:
         ``(scene, lifetime)``: the share of a period's photons that the valid gates record.
     mixes
         ``(scene, 2, channel)``: the mixes that read fluorescence photons, and their lifetimes' sum.
-    usual
-        ``(scene,)``: the place on the grid of the scene's commonest lifetime.
+    shares
+        ``(scene, lifetime)``: roughly the share of the scene's photons that each lifetime has.
     curves
         ``(scene, channel, bin)``: a pixel's decay is the sum of these, weighted by its channels.
     """
@@ -54,7 +56,7 @@ class Subspace:
     flat: Array
     recorded: Array
     mixes: Array
-    usual: Array
+    shares: Array
     curves: Array
 
     def interpolate(self, table: Array, lifetimes: Array) -> Array:
@@ -84,11 +86,15 @@ class Subspace:
         images[:, 0] = intensity
         return images
 
-    def knots(self) -> tuple[Array, Array]:
-        """Return the ratio of the two mixes that each knot reads, made to rise, and the knots in ns.
+    def knots(self, images: Array | None = None, noise: float = 0.0) -> tuple[Array, Array]:
+        """Return the ratio of the mixes that each knot reads, made to rise, and the knots in ns.
 
         Far from the lifetimes that a scene holds, the mixes are free to read anything. The table
-        is kept as it is outwards from the usual lifetime, for as long as it makes sense.
+        is kept as it is outwards from the commonest lifetime, for as long as it makes sense.
+
+        It is right for single exponentials. In a mixture the errors of the components cancel
+        without it, so it counts only as far as the `images` hold the lifetimes apart. `noise` is
+        what they have left, in units of the spectrum's.
         """
         xp, knots = self.xp, self.grid
         readings = self.mixes @ self.signatures.swapaxes(1, 2) @ self.refinement
@@ -96,8 +102,36 @@ class Subspace:
         steps = xp.maximum(ratios[:, 1:] - ratios[:, :-1], 0.01 * (knots[1:] - knots[:-1]))
         rising = xp.zeros_like(ratios)
         rising[:, 1:] = steps.cumsum(axis=1)
-        usual = xp.arange(len(ratios)), KNOTS_PER_STEP * self.usual
-        return rising + (ratios - rising)[usual][:, None], knots
+        usual = xp.arange(len(ratios)), KNOTS_PER_STEP * self.shares.argmax(axis=1)
+        rising += (ratios - rising)[usual][:, None]
+        if images is not None and self.curves.shape[2] >= _FEWEST_BINS_TO_SEE_MIXTURES:
+            mixed = self._mixedness(images, noise, rising[:, ::KNOTS_PER_STEP])
+            rising += mixed * (knots - rising)
+        return rising, knots
+
+    def _mixedness(self, images: Array, noise: float, ratios: Array) -> Array:
+        """Return the share of the variance of a scene's lifetimes that lies within its pixels."""
+        xp = self.xp
+
+        def mean(values: Array, weights: Array) -> Array:
+            total = weights.sum(axis=1, keepdims=True) + 1e-30
+            return (values * weights).sum(axis=1, keepdims=True) / total
+
+        centre = mean(ratios, self.shares)
+        overall = mean((ratios - centre) ** 2, self.shares)
+        # The second mix then reads the photons times their lifetime's distance from the centre.
+        mixes = self.mixes.copy()
+        mixes[:, 1] -= centre * mixes[:, 0]
+        sums = mixes @ (images / self.noise[:, None, None])
+        spread = noise * xp.sqrt((mixes * mixes).sum(axis=2, keepdims=True))
+        least = xp.maximum(3 * spread[:, 0], 0.02 * sums[:, 0].max(axis=1, keepdims=True))
+        photons = xp.maximum(sums[:, 0], least + 1e-30)
+        squares = (sums[:, 1] ** 2 - spread[:, 1] ** 2) / (photons * photons)
+        between = mean(squares, photons * (sums[:, 0] > least))
+        # The fit spreads even one lifetime over its neighbours on the grid, which is no mixture.
+        within = overall - between
+        sure = (within / (_SPREAD_OF_ONE * centre) ** 2 - 1).clip(0, 1)
+        return xp.fmin(xp.fmax(sure * within / overall, 0), 1)
 
 
 @cache

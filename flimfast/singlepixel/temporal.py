@@ -218,12 +218,17 @@ def reading_weights(
     the squared bias on what the scene may hold, plus the noise.
     """
     shapes, wanted = atoms * plausible[:, None], plausible[:, :, None] * targets
-    photons = curve.sum(axis=1, keepdims=True) ** 2 / variance.sum(axis=1, keepdims=True)
-    variance = variance * (1 + photons / _MOST_PHOTONS)
+    variance = capped(curve, variance, _MOST_PHOTONS)
     weighted = (shapes / variance[:, :, None]).swapaxes(1, 2)
     gram = weighted @ shapes
     gram += xp.eye(GRID + 1)
     return xp.linalg.solve(gram, wanted).swapaxes(1, 2) @ weighted
+
+
+def capped(curve: Array, variance: Array, most_photons: float) -> Array:
+    """Return the variance, raised so that the curve is worth `most_photons` at most."""
+    photons = curve.sum(axis=1, keepdims=True) ** 2 / variance.sum(axis=1, keepdims=True)
+    return variance * (1 + photons / most_photons)
 
 
 def with_arrival_time(xp: Any, readings: Array) -> Array:
