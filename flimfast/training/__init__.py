@@ -1,0 +1,1 @@
+"""Training of the package's networks. Its modules need PyTorch; importing the package does not."""
