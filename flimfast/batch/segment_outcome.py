@@ -30,7 +30,7 @@ def describe_channel(
         maps["phase_lifetime_ns"] = phasor.phase_lifetime
         maps["modulation_lifetime_ns"] = phasor.modulation_lifetime
     from_decays = "shift_ns" in phasor.metadata
-    shown = segmentation_panels(parts, "photons" if from_decays else "", adaptive)
+    shown = segmentation_panels(parts, adaptive)
     if cursors:
         maps["cursors"] = cursor_labels(parts.phasor, cursors)
         shown += [panels.labels(maps["cursors"], title="Cursors")] * (parts.labels.ndim > 1)

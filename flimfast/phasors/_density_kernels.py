@@ -93,12 +93,13 @@ def central_differences(curve: Curve, spacing: float) -> Curve:
 
 @kernel
 def first_minimum(derivative: Curve, peak: int, noise: float) -> int:
-    """Return the first minimum after `peak` that is more than a ripple of sampling `noise`."""
-    lowest = peak
+    """Return the first minimum after `peak` that is steep, and no ripple of sampling `noise`."""
+    lowest, steep = peak, 0.7 * derivative[peak:].min()
     for i in range(peak + 1, len(derivative)):
         if derivative[i] < derivative[lowest]:
             lowest = i
-        elif derivative[i] - derivative[lowest] > max(noise, -0.3 * derivative[lowest]):
+        recovered = derivative[i] - derivative[lowest] > max(noise, -0.3 * derivative[lowest])
+        if recovered and derivative[lowest] <= steep:
             break
     return lowest
 

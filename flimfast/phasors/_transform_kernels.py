@@ -122,7 +122,7 @@ def transform_rows(
         written = intensity[offset + left :]
         for i in range(len(tile)):
             written[i] = photons[i]
-            scale[i] = _coordinate_scale(photons[i], signal[i] - level[i] * flat)
+            scale[i] = _coordinate_scale(photons[i], signal[i], level[i], early[i], late[i], flat)
         for row in range(FIRST_G, len(weights)):
             harmonic, part = divmod(row - FIRST_G, 2)
             written = (s if part else g)[harmonic, offset + left :]

@@ -16,6 +16,7 @@ import numpy as np
 from flimfast.fitting.calibration import Calibration
 from flimfast.phasors.weights import EARLY, INTENSITY, LATE, MIDDLE, Curve
 
+_MODEL_ERROR = 0.01  # The share of the photons by which the pooled fit's background may be wrong.
 _NEVER = 1e60  # A noise against which no pixel's own estimate counts.
 
 
@@ -96,9 +97,10 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
         prior = prior._replace(level=dark * share * total / pixels, share=(1 - dark) * share)
 
     own, variance = own_background(*windows, prior)
+    least = (_MODEL_ERROR / table.shape[1]) ** 2
     left = own - prior.level - prior.share * intensity
     excess = left @ left - (1.3 + chance / 2) * variance.sum()
-    return prior._replace(spread=max(excess, 0.0) / (intensity @ intensity))
+    return prior._replace(spread=max(excess / (intensity @ intensity), least))
 
 
 def own_background(early: Any, middle: Any, late: Any, prior: Background) -> Any:
@@ -127,7 +129,12 @@ def pixel_background(intensity: Any, own: Any, variance: Any, prior: Background)
     return expected + departure * (trust / (trust + variance))
 
 
-def coordinate_scale(intensity: Any, signal: Any) -> Any:
-    """Return ``1 / signal``, or NaN for a pixel that is empty or flat."""
-    lit = (intensity > 0) & (signal > 0.02 * intensity)
+def coordinate_scale(photons: Any, total: Any, level: Any, early: Any, late: Any, bins: Any) -> Any:
+    """Return one over the signal, or NaN for a pixel that is empty or flat.
+
+    `total` is the denominator with its background, which counts as `bins` times `level`.
+    """
+    signal = total - level * bins
+    uneven = np.abs(total - late * bins) + np.abs(early - late) * bins
+    lit = (photons > 0) & (signal > 0.02 * photons) & (uneven > 0.005 * photons)
     return lit / (signal * lit)

@@ -164,19 +164,21 @@ def _agglomerative(points: Points, groups: Groups, seed: int) -> Fitted:
 
 
 def _birch(points: Points, groups: Groups, seed: int) -> Fitted:
-    from sklearn.cluster import Birch
+    from sklearn.cluster import AgglomerativeClustering, Birch
 
     count, points, groups = int(groups.max()) + 1, points[:_WARD_POINTS], groups[:_WARD_POINTS]
     # The default radius, 0.5, would cover the whole plot.
     radius = 0.5 * float((points - _means(points, groups)[groups]).std())
     with _one_thread():
         while True:
-            model = Birch(threshold=radius, n_clusters=count).fit(points)
-            if len(np.unique(model.labels_)) == count or radius < 1e-9:
+            tree = Birch(threshold=radius, n_clusters=None).fit(points)
+            leaves, first = np.unique(tree.labels_, return_index=True)
+            if len(leaves) >= count or radius < 1e-9:
                 break
             radius /= 4
-    centres = _means(points, model.labels_)
-    return centres, *_borders(model.subcluster_centers_, model.subcluster_labels_)
+    # Birch's own last step would count a leaf of one stray pixel like a leaf of hundreds.
+    found = AgglomerativeClustering(count).fit_predict(tree.subcluster_centers_[tree.labels_])
+    return _means(points, found), *_borders(tree.subcluster_centers_[leaves], found[first])
 
 
 CLUSTERERS: dict[str, Callable[[Points, Groups, int], Fitted]] = {

@@ -133,6 +133,9 @@ def _part(
         foot = next_foot
     bright = (means > foot) & known
     core = bright & (_box(bright.view(np.uint8)) == weights)
+    # Averaging closes narrow gaps between bright objects. Their pixels lie far below their means.
+    gaps = means - image > 3 * np.sqrt(noise**2 + grain * np.abs(means - dark))
+    core &= ~(gaps & (image < foot + 4 * grain))
     kinds = pick(bright.view(np.uint8) + core.view(np.uint8))
     return scale.intensity(_best_agreement(positions, kinds)), noise
 
@@ -248,6 +251,9 @@ def _best_agreement(positions: Pixels, kinds: Pixels) -> float:
     at = int((below[0] - below[2]).argmax()) if inside.any() else int(below[0].searchsorted(0.9))
     share = (below[1][at] - below[2][at]) / max(below[0][at] - below[2][at], 1e-9)
     stray = np.minimum(rim, min(max(share, 0), 1) * rim.sum() * outside / max(outside.sum(), 1))
+    # Where only the outside has such values, the rim's are background too.
+    unseen = (below[2] < 0.002) & (outside[::-1].cumsum()[::-1] > 0) & inside.any()
+    stray = np.where(unseen, rim, stray)
     jaccard = np.where(below[0] >= 0.5, _jaccard(inside + rim - stray, outside + stray), -1)
     # Across an empty gap all thresholds tie. Its middle is the safest.
     ties = np.flatnonzero(jaccard >= jaccard.max() - 1e-3)

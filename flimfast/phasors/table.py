@@ -86,8 +86,8 @@ class Table:
             with np.errstate(all="ignore"):
                 own, variance = own_background(sums[EARLY], sums[MIDDLE], sums[LATE], self.prior)
                 level = pixel_background(sums[INTENSITY], own, variance, self.prior)
-                signal = sums[SIGNAL] - level * float(self.totals[SIGNAL])
-                scale = coordinate_scale(sums[INTENSITY], signal)
+                rest = sums[SIGNAL], level, sums[EARLY], sums[LATE], float(self.totals[SIGNAL])
+                scale = coordinate_scale(sums[INTENSITY], *rest)
                 for row, part in enumerate(parts, FIRST_G):
                     part[...] = (sums[row] - level * float(self.totals[row])) * scale
 

@@ -36,9 +36,7 @@ def density_panel(intensity: ArrayLike, threshold: float, adaptive: bool = False
     )
 
 
-def segmentation_panels(
-    parts: Segmentation, unit: str = "photons", adaptive: bool = False
-) -> list[Panel]:
+def segmentation_panels(parts: Segmentation, adaptive: bool = False) -> list[Panel]:
     """Prepare the intensity, the labels, the phasor plot in their colours, and the density."""
     phasor, columns = parts.phasor, parts.columns
     frequency = phasor.frequency and phasor.frequency * phasor.harmonics[0]
@@ -50,6 +48,7 @@ def segmentation_panels(
         f"{label}: {lifetime:.2f} ns" if np.isfinite(lifetime) else str(label)
         for label, lifetime in zip(columns["label"], columns["phase_lifetime_ns"], strict=True)
     ]
+    unit = "photons" if "corrected" in phasor.metadata else ""  # Files have their own scales.
     title = "Clusters, with phase lifetimes" if frequency and names else "Clusters"
     shown = [
         panels.intensity(phasor.intensity, unit=unit),

@@ -1,0 +1,136 @@
+"""Phasors, filters, thresholds and clustering beside PhasorPy, KDEpy, SciPy and scikit-learn."""
+
+import tracemalloc
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+import flimfast as ff
+from flimfast.decay.simulate import gaussian_decays, gaussian_irf
+from flimfast.phasors import jaccard, median_filter, phasor_from_phases
+from flimfast.phasors.clusters import CLUSTERERS
+from tests.phasors.scenes import cells, species
+
+
+def phasorpy(name):
+    """Return one of PhasorPy's functions, which newer releases keep in other modules."""
+    pytest.importorskip("phasorpy")
+    first = import_module("phasorpy.phasor")
+    return getattr(first if hasattr(first, name) else import_module("phasorpy.filter"), name)
+
+
+def decays(size, bins, dtype):
+    timing = ff.Timing(10 / bins, period=12.5)
+    mean = 500 * gaussian_decays(2.5, timing, bins, 1.5, 0.3) + 25 / bins
+    lines = np.random.default_rng(0).poisson(mean, (min(size, 37), size, bins)).astype(dtype)
+    return np.resize(lines, (size, size, bins)), timing, gaussian_irf(timing, bins, 1.5, 0.3)
+
+
+def test_phasor(compare, timed):
+    counts, timing, irf = decays(512 if timed else 64, 256, np.uint16)
+    peer, work = phasorpy("phasor_from_signal"), "ff.phasor, 512 x 512 x 256 uint16, corrections on"
+
+    def ours():
+        return ff.phasor(counts, timing, irf, threads=1)
+
+    compare(work, ours, lambda: peer(counts, axis=-1, num_threads=1), "PhasorPy", target=4)
+    compare(work, ours, counts.max, "reading the array", target=1 / 2.5)
+
+
+@pytest.mark.parametrize(
+    ("size", "bins", "dtype"),
+    [(16, 256, "u2"), (250, 133, "u1"), (256, 256, "f4"), (64, 4096, "u2"), (1024, 64, "u2")],
+)
+def test_plan(compare, timed, size, bins, dtype):
+    counts, timing, irf = decays(size if timed else 16, bins, dtype if timed else "u2")
+    peer, plan = phasorpy("phasor_from_signal"), ff.PhasorPlan(timing, bins, irf, threads=1)
+    plan.calibrate(counts)
+    out = plan.allocate(counts.shape[:-1])
+    work = f"PhasorPlan, {size} x {size} x {bins} {np.dtype(dtype)}"
+    compare(work, lambda: plan(counts, out), lambda: peer(counts, axis=-1), "PhasorPy")
+
+
+def test_phase_steps(compare):
+    stack = np.random.default_rng(0).poisson(500, (16, 512, 512)).astype(np.uint16)
+    peer = phasorpy("phasor_from_signal")
+    compare(
+        "phasor_from_phases, 16 x 512 x 512 uint16",
+        lambda: phasor_from_phases(stack, axis=0, threads=1),
+        lambda: peer(stack, axis=0),
+        "PhasorPy",
+    )
+
+
+@pytest.mark.parametrize(("size", "width"), [(512, 3), (512, 5), (61, 3)])
+def test_median(compare, size, width):
+    phasor, peer = species([2.0], [200], 20, size)[0], phasorpy("phasor_filter_median")
+    compare(
+        f"Median {width} x {width}, {size} x {size}",
+        lambda: median_filter(phasor, width, threads=1),
+        lambda: peer(phasor.intensity, phasor.g, phasor.s, size=width, num_threads=1),
+        "PhasorPy",
+        target=5 if size == 512 else None,
+    )
+
+
+@pytest.mark.parametrize("size", [256, 1024])
+def test_thresholds(compare, timed, size):
+    from skimage.filters import threshold_li
+
+    estimator = pytest.importorskip("KDEpy").FFTKDE
+    counts = cells("low and high", 10, size=size if timed else 64)[0]
+    image = np.random.default_rng(0).gamma(counts + 1.0).astype(np.float32)
+    # The peer is given its bandwidth, which it would otherwise spend most of its time on.
+    compare(
+        f"KDE threshold, {size} x {size}",
+        lambda: ff.threshold(image, "kde"),
+        lambda: estimator(bw=0.5).fit(image.ravel()).evaluate(1024),
+        "KDEpy FFTKDE",
+        target=2 if size == 256 else None,
+    )
+    work = f"Automatic threshold, {size} x {size}"
+    compare(work, lambda: ff.threshold(image), lambda: threshold_li(image), "scikit-image Li")
+
+
+def test_threshold_to_labels(compare, record, timed):
+    from scipy.stats import gaussian_kde
+    from sklearn.mixture import GaussianMixture
+
+    phasor, _ = species([0.5, 2.0, 4.0], [90, 250, 700], size=1024 if timed else 96)
+    found = {}
+
+    def ours():
+        found["ours"] = ff.segment(phasor, 3, threads=1).labels
+
+    def peer():
+        values = phasor.intensity.ravel()
+        grid = np.linspace(0, np.quantile(values, 0.6), 256)
+        density = gaussian_kde(values)(grid)
+        peak = density.argmax()
+        keep = phasor.intensity > grid[peak + np.gradient(density)[peak:].argmin()]
+        points = np.column_stack([phasor.g[keep], phasor.s[keep]])
+        found["peer"] = np.zeros(keep.shape, int)
+        found["peer"][keep] = 1 + GaussianMixture(3, random_state=0).fit_predict(points)
+
+    work = "Threshold to labels, 1024 x 1024, GMM"
+    compare(work, ours, peer, "SciPy gaussian_kde and scikit-learn", target=20)
+    record(f"{work}: agreement", jaccard(found["ours"], found["peer"]), "Jaccard", at_least=0.95)
+
+
+@pytest.fixture(scope="module")
+def tile():
+    return species([0.5, 2.0, 4.0], [90, 250, 700], size=256)[0]
+
+
+@pytest.mark.parametrize("method", CLUSTERERS)
+def test_memory(record, timed, tile, method):
+    repeats = (8, 8) if timed else (1, 1)
+    phasor = ff.Phasor(*(np.tile(part, repeats) for part in (tile.intensity, tile.g, tile.s)))
+    ff.segment(tile, method=method)
+    tracemalloc.start()
+    clusters = len(ff.segment(phasor, method=method).model.centres)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert clusters == 3
+    record(f"Memory allocated by {method}, 2048 x 2048", peak / 1e6, "MB", at_most=1000)

@@ -1,0 +1,184 @@
+import numpy as np
+import pytest
+from scipy.stats import gaussian_kde, norm
+
+import flimfast as ff
+from flimfast.phasors import compare_thresholds, intensity_density
+from flimfast.phasors.thresholds import CLASSIC, THRESHOLDS
+from tests.phasors.scenes import BACKGROUNDS, CONDITIONS, best_jaccard, cells, jaccard
+
+Y, X = np.indices((256, 256))
+
+
+def two_modes(size=4000):
+    rng = np.random.default_rng(0)
+    return np.r_[rng.normal(20, 3, size), rng.gamma(4, 20, size // 2)]
+
+
+@pytest.mark.parametrize("limits", [None, (0, 200)])
+def test_density_equals_scipys(limits):
+    values = two_modes()
+    found = intensity_density(values, limits=limits)
+    reference = gaussian_kde(values, found.bandwidth / values.std(ddof=1))
+    at, step = found.intensity[1:-1:9], 1e-3
+    slope = (reference(at + step) - reference(at - step)) / (2 * step)
+    np.testing.assert_allclose(found.density[1:-1:9], reference(at), atol=2e-5 * 0.09)
+    np.testing.assert_allclose(found.derivative[1:-1:9], slope, atol=2e-3 * abs(slope).max())
+
+
+def test_abramson_equals_the_direct_sum():
+    values = two_modes(1000)
+    found = intensity_density(values, "abramson", (0, 400))
+    pilot = gaussian_kde(values, found.bandwidth / values.std(ddof=1))(values)
+    widths = found.bandwidth * np.sqrt(np.exp(np.log(pilot).mean()) / pilot).clip(max=8)
+    wanted = norm.pdf(found.intensity[::20, None], values, widths).mean(axis=1)
+    np.testing.assert_allclose(found.density[::20], wanted, atol=2e-3 * wanted.max())
+
+
+@pytest.mark.parametrize("method", ["kde", "abramson"])
+def test_papers_rule_is_one_sigma_above_the_background(method):
+    values = two_modes(40_000)
+    assert ff.threshold(values, method) == pytest.approx(23, abs=1)
+    with_dead_rows = np.r_[np.zeros(9000), values, np.nan]
+    assert ff.threshold(with_dead_rows, method) == pytest.approx(23, abs=1)
+
+
+@pytest.mark.parametrize("step", [1, 1 / 33, 1000])
+def test_bandwidth_is_no_less_than_the_step_of_counts(step):
+    image = (cells("single low", 1.5)[0] * step).astype(np.float32)
+    assert intensity_density(image).bandwidth == pytest.approx(step, rel=1e-4)
+    assert 1.5 < ff.threshold(image, "kde") / step < 3.5
+
+
+@pytest.mark.parametrize("contrast", [2.5, 6])
+def test_auto_beats_the_classic_rules_and_nears_the_best(contrast):
+    scores = {name: [] for name in ("auto", *CLASSIC)}
+    for condition in CONDITIONS:
+        for background in BACKGROUNDS:
+            image, mask = cells(condition, background, seed=7, size=160, contrast=contrast)
+            for name, each in scores.items():
+                each.append(jaccard(image > ff.threshold(image, name), mask))
+            assert scores["auto"][-1] >= 0.97 * best_jaccard(image, mask), (condition, background)
+    assert np.mean(scores.pop("auto")) > max(map(np.mean, scores.values()))
+
+
+@pytest.fixture(scope="module")
+def scene():
+    return cells("low and high", 10, contrast=6)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(0.01, 0), (300, 0), (1, 1000), (1, -10), (1e-9, 0)])
+def test_auto_follows_scale_and_offset(scene, scale, offset):
+    image, changed = scene[0], (scene[0] * scale + offset).astype(np.float32)
+    np.testing.assert_array_equal(changed > ff.threshold(changed), image > ff.threshold(image))
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+@pytest.mark.parametrize("where", ["rows", "aperture", "background", "scattered"])
+def test_dark_pixels_are_background(scene, fill, where):
+    image, mask = scene
+    scattered = ~mask & (np.random.default_rng(0).random(mask.shape) < 0.5)
+    blanks = {"rows": Y < 50, "aperture": np.hypot(X - 128, Y - 128) > 128, "background": ~mask}
+    blank = blanks.get(where, scattered)
+    for offset in (0, 500):
+        changed = np.where(blank, fill, image + offset)
+        assert jaccard(changed > ff.threshold(changed), mask & ~blank) > 0.94
+
+
+def test_wild_pixels_stacks_and_lists(scene):
+    image, mask = scene
+    wild = image.astype(float)
+    wild[3, 3], wild[9, 9], wild[20, 20] = 1e12, -1e4, np.inf
+    shuffled = np.random.default_rng(0).permutation(image.ravel())
+    for values in (wild, np.stack([image] * 2), image.ravel(), shuffled, image.astype(">u2").T):
+        assert jaccard(image > ff.threshold(values), mask) > 0.94
+
+
+@pytest.mark.parametrize(("background", "signal"), [(0.4, 5), (2, 12), (40, 65)])
+@pytest.mark.parametrize("share", [0.05, 0.8])
+def test_counts_with_no_neighbours_to_help(background, signal, share):
+    rng = np.random.default_rng(0)
+    mask = rng.random(20_000) < share
+    counts = rng.poisson(np.where(mask, signal, background))
+    assert jaccard(counts > ff.threshold(counts), mask) > 0.97 * best_jaccard(counts, mask)
+
+
+def test_halo_is_background_but_a_dim_cell_beside_a_bright_one_is_not():
+    rng, radius = np.random.default_rng(0), np.hypot(X - 100, Y - 100)
+    bright, halo, beside = radius < 80, radius < 100, np.hypot(X - 205, Y - 205) < 45
+    image = rng.poisson(5 + 10 * halo + 1000 * bright)
+    assert jaccard(image > ff.threshold(image), bright) > 0.98
+    image = rng.poisson(5 + 20 * beside + 1000 * bright)
+    assert (image > ff.threshold(image))[beside].mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("mean", "share"),
+    [
+        *((np.full((128, 128), level), 0) for level in (0, 0.02, 0.4, 5, 40)),
+        (np.full((128, 128), 60), 1),
+        (500 * np.exp(-((X - 128) ** 2 + (Y - 128) ** 2) / 4e4), 1),
+        (np.array([90, 300, 700])[X // 86], 1),
+    ],
+)
+def test_all_foreground_or_none(mean, share):
+    image = np.random.default_rng(0).poisson(mean)
+    assert (image > ff.threshold(image)).mean() == share
+
+
+@pytest.mark.parametrize("method", THRESHOLDS)
+def test_degenerate_images_give_a_finite_level(method):
+    for image in (np.zeros((0, 4)), 5.0, np.ones((9, 9)), np.full((9, 9), np.nan), [1, 100]):
+        assert np.isfinite(ff.threshold(image, method))
+
+
+@pytest.mark.parametrize("method", CLASSIC)
+def test_classic_rules_are_scikit_images(scene, method):
+    from skimage import filters
+
+    for image in (scene[0], scene[0] * 0.37):
+        wanted = getattr(filters, f"threshold_{method}")(image)
+        assert ff.threshold(image, method) == pytest.approx(wanted)
+
+
+def test_comparison_against_a_mask_or_a_level(scene):
+    image, mask = scene
+    row = compare_thresholds(image, mask).set_index("method").loc["mean"]
+    assert row.area_ratio == (image > image.mean()).sum() / mask.sum()
+    assert row.jaccard == jaccard(image > image.mean(), mask)
+    assert compare_thresholds(image, image.mean()).set_index("method").area_ratio["mean"] == 1
+
+
+def test_bad_input_names_its_cause():
+    with pytest.raises(ff.InputError, match="Choose from"):
+        ff.threshold([1, 2], "best")
+    with pytest.raises(ff.InputError, match="intensity"):
+        ff.threshold(ff.Phasor(1, 1, 1))
+    with pytest.raises(ff.InputError, match="does not suit"):
+        intensity_density(two_modes(), 1e-9)
+
+
+# Model-labelled (row, column) points: inside the object, and in the background.
+REAL = {
+    "gslab/aco.R64": ([(100, 30), (150, 200)], [(10, 20), (235, 60)]),
+    "gslab/etbr.R64": ([(100, 70), (200, 150)], [(100, 35), (100, 240)]),
+    "gslab/mix4.R64": ([(150, 60), (50, 160)], [(60, 50), (200, 230)]),
+    "gslab/nucb.R64": ([(130, 200), (200, 40)], [(10, 240), (240, 230)]),
+    "gslab/roseb.R64": ([(60, 100), (200, 140)], [(100, 15), (20, 20)]),
+    "lfd-workshop/capillaries.ref": ([(70, 70), (150, 170), (240, 240)], [(110, 110), (15, 40)]),
+    "lfd-workshop/cfp_paxillin.ref": ([(125, 160), (210, 120)], [(10, 230), (248, 10)]),
+    "lfd-workshop/cfp_yfp.ref": ([(60, 160), (200, 95), (180, 215)], [(130, 40), (240, 140)]),
+    "misc/nadh_cell.r64": ([(60, 110), (30, 170)], [(180, 120), (15, 20)]),
+    "misc/nadh_1mM.r64": ([(5, 5), (128, 128), (245, 245)], []),
+}
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_masks(data, name):
+    image = ff.read_phasor(data / "phasor" / name).intensity
+    mask = image > ff.threshold(image)
+    for points, wanted in zip(REAL[name], (True, False), strict=True):
+        for row, column in points:
+            assert (mask[row - 4 : row + 5, column - 4 : column + 5] == wanted).mean() > 0.9
+    if not REAL[name][1]:
+        np.testing.assert_array_equal(mask, image > 0)
