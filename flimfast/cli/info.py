@@ -59,7 +59,9 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
     else:
         rows.append(("period", "not in the file: give --period or --frequency"))
     rows.append(("channels", ", ".join(map(str, facts["channels"]))))
-    if "photons" in facts:
+    if facts["holds"] == "pattern differences":
+        rows.append(("photons", "not in the file"))
+    elif "photons" in facts:
         each = " + ".join(map(_count, facts["photons_per_channel"]))
         rows.append(("photons", _count(facts["photons"]) + f" = {each}" * ("C" in axes)))
     if "mean_intensity" in facts:

@@ -73,6 +73,9 @@ def time_axis(counts: NDArray[Any], dims: str) -> int:
     if counts.ndim == 1 or (named_plane and len(stacked) == 1 and dims[stacked[0]] == "T"):
         return stacked[0] if stacked else 0
     shapes = {axis: curve_shape(profile(counts, axis)) for axis in possible}
+    if any(shapes[axis] for axis in possible if counts.shape[axis] >= 3 * MIN_BINS):
+        # A few values fall like a decay by chance.
+        shapes |= {axis: NO_PULSE for axis in possible if counts.shape[axis] < 2 * MIN_BINS}
     for wanted in (DECAY, PULSE):
         for group in (stacked, possible):
             found = [axis for axis in group if shapes[axis] == wanted]

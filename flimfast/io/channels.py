@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _SAMPLE = 2**13
-_ENOUGH_PHOTONS = 5000
+_ENOUGH_PHOTONS = 3000
 _GROUPS = 24
 _RIPPLE = 0.12  # how far a converter's uneven bins lift a flat curve
 _SIGMAS = 5.0
@@ -26,6 +26,8 @@ def pooled(counts: NDArray[Any]) -> NDArray[np.float64]:
         parts = [rows[i : i + 65536].sum(0, dtype=np.uint32) for i in range(0, len(rows), 65536)]
         return np.asarray(np.sum(parts, axis=0, dtype=np.float64))
     others = tuple(range(counts.ndim - 1))
+    if counts.dtype.kind != "f":
+        return np.asarray(counts.sum(others, dtype=np.float64))
     curve = counts.sum(others, dtype=np.float64)
     if not np.isfinite(curve).all():
         curve = counts.sum(others, dtype=np.float64, where=np.isfinite(counts))
@@ -49,7 +51,7 @@ def profile(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
 
 def signal_photons(curve: NDArray[Any]) -> float:
     """Return the photons above a curve's floor, or 0 where noise explains all of its shape."""
-    occupied = np.flatnonzero(curve)
+    occupied = (curve != 0).nonzero()[0]
     if occupied.size == 0:
         return 0.0
     # The converter's limits zero both ends of a curve, and distort the bins beside them.
@@ -68,7 +70,7 @@ def signal_photons(curve: NDArray[Any]) -> float:
     total = np.abs(groups).sum()
     if not peaked and lean <= max(_RIPPLE / 3 * total, counted * np.sqrt(_RAYLEIGH * total)):
         # A narrow pulse on a high floor shows only in single bins.
-        level = float(np.median(inside))
+        level = middle / width
         excess = inside.max() - level
         sharp = excess > abs(level) + counted * 2 * _SIGMAS * np.sqrt(abs(level) + 1)
         return float(excess) if sharp else 0.0

@@ -158,7 +158,9 @@ def _shapes(counts: NDArray[Any]) -> dict[int, int]:
     for axis in (axis for axis, length in enumerate(counts.shape) if length >= MIN_BINS):
         # Ranked patterns fall off as a decay does, but only in time are neighbours alike.
         line = counts[(*brightest[:axis], slice(None), *brightest[axis + 1 :])]
-        line = np.nan_to_num(line - np.nanmean(line, dtype=np.float64))
+        width = max(1, len(line) // 32)
+        line = np.nansum(line[: len(line) // width * width].reshape(-1, width), 1, np.float64)
+        line -= line.mean()
         smooth = line[1:] @ line[:-1] > min(0.5, 1 - 8 / len(line)) * (line @ line)
         shapes[axis] = curve_shape(pooled(np.moveaxis(sizes, axis, -1))) if smooth else NO_PULSE
     return shapes or {0: NO_PULSE}
@@ -196,7 +198,8 @@ def _time_axis(contents: Contents) -> int:
     shapes = _shapes(counts)
     best = max(shapes.values())
     found = [axis for axis, shape in shapes.items() if shape == best]
-    if len(found) > 1:  # a spectrum may have a decay's shape, but it has few wavelengths
+    if len(found) > 1 or (best == PULSE and counts.ndim > 2):
+        # A spectrum may have a decay's shape, but it has few wavelengths
         found = [axis for axis in found if counts.shape[axis] > _MOST_WAVELENGTHS]
     if counts.ndim >= 3 and counts.shape[-2] == 2 and (len(found) != 1 or best < DECAY):
         return counts.ndim - 1  # the layout that ff.reconstruct takes

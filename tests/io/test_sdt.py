@@ -88,9 +88,9 @@ def test_routed_and_padded_images(tmp_path):
 
 
 def test_traces_and_summed_curves_beside_an_image_are_left_out(tmp_path):
-    blocks = [IMAGE.sum((0, 1), np.uint32)[None], np.ones((1, 100), np.uint16), IMAGE]
+    blocks = [IMAGE[:2].sum(1, np.uint32), np.ones((1, 100), np.uint16), IMAGE]
     assert_array_equal(
-        ff.read(sdt(tmp_path / "a.sdt", blocks, kinds=[0, 0x50, 0x60])).counts, IMAGE
+        ff.read(sdt(tmp_path / "a.sdt", blocks, kinds=[0, 0x50, 0x60], meas_mode=13)).counts, IMAGE
     )
 
 

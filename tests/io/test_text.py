@@ -168,10 +168,11 @@ ROW = f"2.0,{COUNTS[32]}\n"
         (rows("{t},{c}").replace(".", ","), "decimal commas"),
         (SAME["becker & hickl"][:-300], "cut short"),
         (SAME["picoharp"].rsplit("\n", 9)[0], "8 of 128 rows"),
+        (BH.format(1, "?\n" + rows("{t} {c}")), "no row of numbers"),
         ("time,counts\n", "no rows"),
         (rows("{t}"), "no column of counts"),
     ],
-    ids=range(21),
+    ids=range(22),
 )
 def test_errors_name_the_cause(tmp_path, text, cause):
     with pytest.raises(ff.InputError, match=cause):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,12 +23,25 @@ from flimfast.io.units import positive
 _BINS = 256  # in one period
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Spare the garbage collector a million small lists, which is most of the parser's time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
 def holds_phasors(path: Path) -> bool:
     """Tell a phasor export from a decay export."""
     check_file_size(path, MAX_TEXT_BYTES)
     return b'"phasors_data"' in path.read_bytes()
 
 
+@_collector_paused()
 def read(path: Path, options: Options) -> Contents:
     """Read the decays: for each channel and pixel, a list of ``[bin, count]``."""
     document = _document(path)
@@ -37,6 +53,7 @@ def read(path: Path, options: Options) -> Contents:
     return contents
 
 
+@_collector_paused()
 def read_phasor(path: Path, options: Options) -> StoredPhasor:
     """Read the phasors that the instrument calibrated."""
     document = _document(path)

@@ -51,6 +51,8 @@ def _attributes(dataset: Any) -> dict[str, Any]:
     nodes = [dataset]
     while nodes[-1].name != "/":
         nodes.append(nodes[-1].parent)
+    if not any(h5py.h5a.get_num_attrs(node.id) for node in nodes):
+        return {}
     facts = {
         name: node.attrs[name]
         for node in reversed(nodes)

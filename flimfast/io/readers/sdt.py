@@ -165,14 +165,14 @@ def _blocks(file: IO[bytes], size: int) -> list[_Block]:
         check_complete((end - start) * MAX_INFLATION, length, f"bytes of block {number}")
         if kind & 0xF0 in _HISTOGRAMS:
             dtype, settings = _TYPES[kind & 0xF00], descriptions[description]
-            shape, used = _shape(settings, length // np.dtype(dtype).itemsize)
+            shape, used = _shape(settings, length // np.dtype(dtype).itemsize, kind & 0xF0)
             timing = _timing(settings, shape[-1])
             blocks.append(_Block(start, end, kind, label >> 24 & 3, dtype, shape, used, *timing))
         offset = following
     return blocks
 
 
-def _shape(settings: Any, values: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _shape(settings: Any, values: int, content: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     def setting(name: str) -> int:
         return int(settings[name]) if name in settings.dtype.fields else 0
 
@@ -192,7 +192,7 @@ def _shape(settings: Any, values: int) -> tuple[tuple[int, ...], tuple[int, ...]
             for sides in ((height, width), (used[0], width), (height, used[1])):
                 if min(used) > 0 and detectors * math.prod(sides) == curves:
                     return (detectors, *sides, bins), used
-    if setting("meas_mode") in (9, 13):
+    if content and setting("meas_mode") in (9, 13):
         raise InputError(f"The header is damaged: its image size does not fit {curves} pixels.")
     return (curves, bins), ()
 

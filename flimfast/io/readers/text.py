@@ -81,10 +81,14 @@ def _table(lines: list[str]) -> Block:
     if "\n" + _BH_BLOCK not in "\n".join(["", *lines[:_BH_HEADER_LINES]]):
         return find_block(lines)
     starts = [number for number, line in enumerate(lines) if line.startswith(_BH_BLOCK)]
-    if not any(line.startswith("*END") for line in reversed(lines[starts[-1] :])):
+    last = max((n for n, line in enumerate(lines) if line.startswith("*END")), default=0)
+    if last < starts[-1]:
         raise InputError("The file is cut short: its closing *END is missing. Export it again.")
-    stops = [*starts[1:], len(lines)]
+    stops = [*starts[1:], last]
     blocks = [find_block(lines[a:b], a + 1) for a, b in zip(starts, stops, strict=True)]
+    for block, first, stop in zip(blocks, starts, stops, strict=True):
+        if len(block.values) != sum(line.strip()[:1] not in "*" for line in lines[first:stop]):
+            raise InputError(f"The block at line {first + 1} has a line that is no row of numbers.")
     if len({block.values.shape for block in blocks}) > 1:
         raise InputError("The blocks differ in length. Export each curve to its own file.")
     values = np.hstack([block.values for block in blocks])

@@ -90,7 +90,12 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _chosen(series: list[Any], options: Options) -> int:
     if options.variable is None:
-        places = [i for i, one in enumerate(series) if one.ndim >= 3] or [*range(len(series))]
+        # In a plain file, a page unlike the others is a damaged page of the same stack.
+        places = [
+            i
+            for i, one in enumerate(series)
+            if one.ndim >= 3 or (one.kind == "generic" and not one.keyframe.is_reduced)
+        ] or [*range(len(series))]
     else:
         places = [i for i, one in enumerate(series) if options.variable in (one.name, str(i))]
     if len(places) != 1:
