@@ -50,7 +50,7 @@ def place_photons(
 
     Returns how many were added. Raises `OverflowError` where the type of `counts` is too narrow.
     """
-    table = lines.view(np.int64).reshape(-1, len(LINE))
+    table = lines.view(np.int64).reshape(-1, LINE.itemsize // 8)
     added: int = _core.place_photons(layout, records, table, planes, warp, counts)
     if added < 0:
         raise OverflowError

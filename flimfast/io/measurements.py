@@ -159,7 +159,7 @@ def _shapes(counts: NDArray[Any]) -> dict[int, int]:
         # Ranked patterns fall off as a decay does, but only in time are neighbours alike.
         line = counts[(*brightest[:axis], slice(None), *brightest[axis + 1 :])]
         width = max(1, len(line) // 32)
-        line = np.nansum(line[: len(line) // width * width].reshape(-1, width), 1, np.float64)
+        line = pooled(line[: len(line) // width * width].reshape(-1, width).T)
         line -= line.mean()
         smooth = line[1:] @ line[:-1] > min(0.5, 1 - 8 / len(line)) * (line @ line)
         shapes[axis] = curve_shape(pooled(np.moveaxis(sizes, axis, -1))) if smooth else NO_PULSE

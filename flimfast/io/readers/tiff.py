@@ -113,6 +113,10 @@ def _values(series: Any) -> NDArray[Any]:
         for page in series:
             ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
             check_complete(page.parent.filehandle.size, max(ends))
+            # tifffile looks at a few pages, and takes all others to be like them.
+            model = page.keyframe
+            if model.compression == 1 and sum(page.databytecounts) != sum(model.databytecounts):
+                raise InputError(f"Page {page.index} has another size than the rest of the stack.")
     return np.asarray(series.asarray())
 
 
