@@ -11,7 +11,7 @@ def total_variation(spectrum, measured, weight, walsh, tolerance=1e-3, iteration
     down, across, floor = np.zeros((3, *image.shape), np.float32)
     primal = np.float32(0.05 * max(image.std() / weight, 1))
     dual = 1 / (9 * primal)
-    for _ in range(iterations):
+    for iteration in range(iterations):
         pull = down + across - floor
         pull[1:] -= down[:-1]
         pull[:, 1:] -= across[:, :-1]
@@ -25,7 +25,7 @@ def total_variation(spectrum, measured, weight, walsh, tolerance=1e-3, iteration
         across /= shrink
         floor = np.minimum(floor + dual * ahead, 0)
         step, image = np.linalg.norm(new - image), new
-        if step <= tolerance * np.linalg.norm(image) and floor.any():
+        if iteration > 1 and step <= tolerance * np.linalg.norm(image):
             break
     return image.clip(0)
 

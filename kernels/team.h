@@ -21,6 +21,8 @@ struct Pixels {
 
 template <class V>
 struct Team {
+  static constexpr int kPlaneGap = 0;
+
   static FF_INLINE int first() { return threadIdx.x; }
   static FF_INLINE int stride() { return blockDim.x; }
   static FF_INLINE void sync() { __syncthreads(); }
@@ -60,6 +62,9 @@ struct Pixels<Floats> {
 
 template <class V>
 struct Team {
+  // Planes of a power-of-two size would all fall in the same sets of the cache.
+  static constexpr int kPlaneGap = 16;
+
   static FF_INLINE int first() { return 0; }
   static FF_INLINE int stride() { return Lane<V>::kCount; }
   static FF_INLINE void sync() {}
@@ -67,7 +72,8 @@ struct Team {
   static FF_INLINE float sum(Floats value) { return sum_lanes(value); }
 
   static FF_INLINE void hadamard(float* planes, int pixels, int count) {
-    for (int k = 0; k < count; ++k, planes += pixels) hadamard_line<V>(planes, planes, pixels);
+    for (int k = 0; k < count; ++k, planes += pixels + kPlaneGap)
+      hadamard_line<V>(planes, planes, pixels);
   }
 };
 

@@ -4,7 +4,7 @@
 namespace flimfast::cuda {
 
 template <bool kShared>
-__global__ void __launch_bounds__(512) tv(TvArgs args) {
+__global__ void __launch_bounds__(512, 2) tv(TvArgs args) {
   float* const workspace =
       kShared ? shared_memory<float>() : args.workspace + Index(blockIdx.x) * FF_TV_WORKSPACE(args);
   for (Index scene = blockIdx.x; scene < args.scenes; scene += gridDim.x) {

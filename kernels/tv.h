@@ -28,14 +28,15 @@ class TvSolver {
         scene_(scene),
         size_(args.size),
         pixels_(args.size * args.size),
+        plane_(pixels_ + T::kPlaneGap),
         channels_(args.channels),
         spectra_(args.spectra + scene * channels_ * pixels_),
         u_(workspace + FF_TV_MARGIN(args)),
-        v_(u_ + channels_ * pixels_),
-        across_(v_ + channels_ * pixels_),
-        down_(across_ + channels_ * pixels_),
-        floor_(down_ + channels_ * pixels_),
-        darkness_(floor_ + pixels_) {}
+        v_(u_ + channels_ * plane_),
+        across_(v_ + channels_ * plane_),
+        down_(across_ + channels_ * plane_),
+        floor_(down_ + channels_ * plane_),
+        darkness_(floor_ + plane_) {}
 
   FF_INLINE void solve() {
     int done = 0;
@@ -91,7 +92,7 @@ class TvSolver {
   FF_INLINE void start() {
     for (int i = T::first(); i < pixels_; i += T::stride()) {
       const V precision = P::get(args_.precision + i);
-      for (int k = 0, at = i; k < channels_; ++k, at += pixels_) {
+      for (int k = 0, at = i; k < channels_; ++k, at += plane_) {
         P::put(v_ + at, measured(k, i, precision) * (channel_scale(k) / size_));
         P::put(across_ + at, V{});
         P::put(down_ + at, V{});
@@ -102,7 +103,7 @@ class TvSolver {
     T::hadamard(v_, pixels_, channels_);
     V squares{};
     for (int i = T::first(); i < pixels_; i += T::stride()) {
-      for (int k = 0, at = i; k < channels_; ++k, at += pixels_) P::put(u_ + at, P::get(v_ + at));
+      for (int k = 0, at = i; k < channels_; ++k, at += plane_) P::put(u_ + at, P::get(v_ + at));
       const V here = P::get(v_ + i);
       const V x = has_neighbour<V>(i, size_, 0, 1) ? neighbour<V>(v_, i, size_, 0, 1) - here : V{};
       const V y = has_neighbour<V>(i, size_, 1, 0) ? neighbour<V>(v_, i, size_, 1, 0) - here : V{};
@@ -126,7 +127,7 @@ class TvSolver {
       const MaskOf<V> left = has_neighbour<V>(i, size_, 0, -1);
       const MaskOf<V> above = has_neighbour<V>(i, size_, -1, 0);
       V pull = P::get(floor_ + i);
-      for (int k = 0, at = i; k < channels_; ++k, at += pixels_, pull = V{}) {
+      for (int k = 0, at = i; k < channels_; ++k, at += plane_, pull = V{}) {
         V u = P::get(u_ + at);
         u += kRelaxation * (P::get(v_ + at) - u);
         const V divergence = P::get(across_ + at) - P::get_if(left, across_ + at - 1) +
@@ -142,7 +143,7 @@ class TvSolver {
       const V precision = P::get(args_.precision + i);
       const V trust = precision * (P::numbers(i) == 0 ? splat<V>(boost) : splat<V>(1)) * primal_;
       const V gain = reciprocal(1.0f + trust) * norm;
-      for (int k = 0, at = i; k < channels_; ++k, at += pixels_) {
+      for (int k = 0, at = i; k < channels_; ++k, at += plane_) {
         const V datum = measured(k, i, precision) * (k ? further : first);
         P::put(v_ + at, (P::get(v_ + at) * norm + trust * datum) * gain);
       }
@@ -167,7 +168,7 @@ class TvSolver {
       FF_UNROLL
       for (int k = 0; k < kTvMostChannels; ++k) {
         if (k >= channels_) break;
-        const int at = k * pixels_ + i;
+        const int at = k * plane_ + i;
         const V here = 2.0f * P::get(v_ + at) - P::get(u_ + at);
         x[k] = right ? P::get(across_ + at) + dual_ * (ahead(right, at + 1) - here) : V{};
         y[k] = below ? P::get(down_ + at) + dual_ * (ahead(below, at + size_) - here) : V{};
@@ -184,7 +185,7 @@ class TvSolver {
       FF_UNROLL
       for (int k = 0; k < kTvMostChannels; ++k) {
         if (k >= channels_) break;
-        const int at = k * pixels_ + i;
+        const int at = k * plane_ + i;
         P::put(across_ + at, (1 - kRelaxation) * P::get(across_ + at) + shrink * x[k]);
         P::put(down_ + at, (1 - kRelaxation) * P::get(down_ + at) + shrink * y[k]);
       }
@@ -210,9 +211,11 @@ class TvSolver {
 
   FF_INLINE bool settled() const {
     V squares{};
-    for (int at = T::first(); at < channels_ * pixels_; at += T::stride()) {
-      const V step = P::get(v_ + at) - P::get(u_ + at);
-      squares += step * step;
+    for (int i = T::first(); i < pixels_; i += T::stride()) {
+      for (int k = 0, at = i; k < channels_; ++k, at += plane_) {
+        const V step = P::get(v_ + at) - P::get(u_ + at);
+        squares += step * step;
+      }
     }
     return vsqrt(T::sum(squares) / pixels_) <= args_.tolerance * gradient_;
   }
@@ -220,10 +223,10 @@ class TvSolver {
   FF_INLINE void finish(bool finite, int done) const {
     float* const images = args_.images + scene_ * channels_ * pixels_;
     for (int i = T::first(); i < pixels_; i += T::stride()) {
-      for (int k = 0, at = i; k < channels_; ++k, at += pixels_) {
+      for (int k = 0, at = i; k < channels_; ++k, at += plane_) {
         V value = finite ? P::get(v_ + at) * (1 / channel_scale(k)) : quiet_nan<V>();
         if (k == 0 && args_.nonnegative) value = vmax(V{}, value);
-        P::put(images + at, value);
+        P::put(images + k * pixels_ + i, value);
       }
     }
     if (args_.iterations && T::first() == 0) args_.iterations[scene_] = done;
@@ -232,7 +235,7 @@ class TvSolver {
 
   const TvArgs args_;
   const Index scene_;
-  const int size_, pixels_, channels_;
+  const int size_, pixels_, plane_, channels_;
   const float* const spectra_;
   float *const u_, *const v_;          // the iterate, and the proximal point that follows it
   float *const across_, *const down_;  // the duals of the gradient

@@ -29,10 +29,11 @@ struct TvArgs {
   float tolerance = 0.002f;  // the last step, as a share of the first image's RMS gradient
 };
 
-// A scene's workspace in floats: four planes for each channel and two more, between two margins.
+// A scene's workspace in floats: four planes for each channel and two more, each with room for a
+// gap, between two margins.
 #define FF_TV_MARGIN(args) ((args).size + 16)
 #define FF_TV_WORKSPACE(args) \
-  ((4 * (args).channels + 2) * (args).size * (args).size + 2 * FF_TV_MARGIN(args))
+  ((4 * (args).channels + 2) * ((args).size * (args).size + 16) + 2 * FF_TV_MARGIN(args))
 
 }  // namespace flimfast
 

@@ -85,7 +85,7 @@ def _run(device: Device, kernel: str, args: Any) -> None:
     if args.scenes == 0:
         return
     floats = getattr(_core, f"{kernel}_workspace")(args)
-    threads = min(max(args.size**2 // 4, 32), 512)
+    threads = 512 if args.size >= 32 else 32 * max(args.size // 8, 1)
     if 4 * floats + _STATIC_SHARED_BYTES <= device.max_shared_bytes:
         blocks = min(args.scenes, 1 << 20)
         launch = Launch(f"{kernel}.cu", f"{kernel}<true>", blocks, threads, 4 * floats)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from functools import lru_cache
 from os import PathLike
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from flimfast.backend.devices import Device, select_device
@@ -78,7 +81,6 @@ def reconstruct(
 
     Examples
     --------
-    >>> import numpy as np
     >>> from flimfast.singlepixel.simulate import Instrument
     >>> instrument = Instrument(size=16, patterns=128)
     >>> photons = np.pad(np.full((8, 8), 2000.0), 4)
@@ -88,6 +90,13 @@ def reconstruct(
     2000.0 0.8 nan
     """
     counts = with_time_axis(counts, timing, patterns, signed)
+    chosen = select_device(counts, device, threads)
+    usual = all(option is None for option in (lifetimes, dark, flat, exposure, shift, model))
+    if usual and not chosen.cuda and isinstance(irf, np.ndarray) and irf.dtype.kind in "uif":
+        settings = timing, patterns, counts.shape[-1], method, signed, components, weight
+        if irf.ndim == 1 and all(isinstance(setting, Hashable) for setting in settings):
+            response = irf.astype(np.float64).tobytes()
+            return _kept_plan(*settings, response, chosen.threads, chosen.cpu.target)(counts)
     plan = ReconstructPlan(
         timing,
         patterns,
@@ -104,6 +113,33 @@ def reconstruct(
         weight=weight,
         model=model,
         channel=channel,
-        device=select_device(counts, device, threads),
+        device=chosen,
     )
     return plan(counts)
+
+
+@lru_cache(maxsize=4, typed=True)
+def _kept_plan(
+    timing: Timing | None,
+    patterns: Patterns,
+    bins: int,
+    method: str,
+    signed: bool,
+    components: int,
+    weight: float,
+    irf: bytes,
+    threads: int,
+    target: str,
+) -> ReconstructPlan:
+    """Making a plan takes a third as long as a scene, so a loop over scenes gets the same one."""
+    return ReconstructPlan(
+        timing,
+        patterns,
+        bins,
+        np.frombuffer(irf),
+        method,
+        signed=signed,
+        components=components,
+        weight=weight,
+        device=Device(threads, target),
+    )
