@@ -114,8 +114,8 @@ class FitJob(Job):
             Reference((), self.reference_lifetime)
         if self.share_shift and self.shift is not None:
             raise InputError("Give --shift or --share-shift, not both.")
-        if self.share_shift and not (self.irf or self.reference):
-            raise InputError("--share-shift needs --irf or --reference to be shifted.")
+        if (self.share_shift or self.shift) and not (self.irf or self.reference):
+            raise InputError("A shift needs --irf or --reference. An estimated IRF has none.")
         if self.share_lifetimes not in (None, "image", "files"):
             raise InputError(
                 f"--share-lifetimes takes image or files, not {self.share_lifetimes!r}."

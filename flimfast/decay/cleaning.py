@@ -42,7 +42,7 @@ def remove_background(curve: Curve) -> Curve:
     first, last = int(lit[0]), int(lit[-1]) + 1
     recorded = curve[first:last]
     peak = int(recorded.argmax())
-    width = int((recorded > (recorded[peak] + recorded.min()) / 2).sum())
+    width = int((recorded >= (recorded[peak] + recorded.min()) / 2).sum())
     before = recorded[: max(peak - math.ceil(1.5 * width), 0)]
     away = np.concatenate([before, recorded[peak + 4 * width :]])
     if len(away) < 8:  # Cropped to the pulse, or so wide that only its lowest point can tell.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,11 @@ def running_sum(curve: Curve, width: int) -> Curve:
 
 
 def photon_size(curve: Curve, *, whole_counts: bool = True) -> float:
-    """What one photon adds to a bin: 1 for counts, else the measured variance over the mean."""
-    if len(curve) < 8 or not curve.any() or (whole_counts and (curve == np.rint(curve)).all()):
+    """What one photon adds to a bin: the step of whole counts, else the variance over the mean."""
+    if len(curve) < 8 or not curve.any():
         return 1.0
+    if whole_counts and abs(curve).max() < 2**53 and (curve == np.rint(curve)).all():
+        return float(np.gcd.reduce(curve.astype(np.int64)))
     level = np.abs(curve[:-2] + curve[1:-1] + curve[2:]) / 3
     lit = level > 0
     # A second difference has six times a bin's variance; the median of chi-square(1) is 0.455.
@@ -50,8 +53,10 @@ def find_rise(photons: Curve) -> Rise:
     smooth = running_sum(photons, width) if width > 1 else photons
     peak = int(smooth.argmax())
     before = smooth[: peak + 1]
-    floor = float(before[before > 0].min(initial=before[-1])) if before[0] > 0 else 0.0
+    # Noise takes the lowest bin about two sigmas below the baseline.
+    floor = float(before[min(width // 2, peak) :].min())
+    floor += min(2 * math.sqrt(max(floor, 0.0)), 0.5 * (before[-1] - floor))
     above = before - floor
     middle = int(np.flatnonzero(above <= 0.5 * above[-1]).max(initial=0))
-    tenth = int(np.flatnonzero(above[: middle + 1] <= 0.15 * above[-1]).max(initial=middle))
-    return Rise(max(tenth - 2 * (middle - tenth) - 2, 0), middle, peak)
+    low = int(np.flatnonzero(above[: middle + 1] <= 0.15 * above[-1]).max(initial=0))
+    return Rise(max(low - 2 * (middle - low) - 2, 0), middle, peak)

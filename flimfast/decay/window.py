@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flimfast.decay.shape import Curve, find_rise, median, photon_size
+from flimfast.decay.shape import Curve, find_rise, photon_size
 from flimfast.decay.timing import Timing
 
 # A run of empty bins was switched off if this many photons should have arrived in it.
@@ -96,21 +96,19 @@ def _distorted(inward: Curve, most: int, either_way: bool, *, trend: int) -> int
     if width < 1 or most < 1:
         return 0
     near, far = (inward[most + k * width : most + (k + 1) * width] for k in (0, 1))
-    level, later = (median(b) if b.min() > 100 else float(b.mean()) for b in (near, far))
+    level, later = float(near.mean()), float(far.mean())
     if min(level, later) < 1:
         return 0
-    slope = math.log(level / later)
-    if slope * trend < 0:
-        slope = 0.0
-    elif slope**2 < 9 * (1 / level + 1 / later) / width:
-        level, slope = (level + later) / 2, 0.0
+    slope = trend * max(trend * math.log(level / later), 0.0)
     distance = (most + (width - 1) / 2 - np.arange(most)) / width
     expected = level * np.exp((slope * distance).clip(-20, 20))
     # Square roots have a variance of 1/4 whatever the count.
     departure = 2 * (np.sqrt(inward[:most] + 0.375) - np.sqrt(expected + 0.375))
     if not either_way:
         departure = departure.clip(max=0)
-    allowance = 1 + 1 / width + (_RIPPLE**2 + (0.1 * slope * distance) ** 2) * expected
+    allowance = (
+        1 + (1 + 2 * distance**2) / width + (_RIPPLE**2 + (0.2 * slope * distance) ** 2) * expected
+    )
     evidence = np.cumsum(departure**2 / allowance - 3)
     # The distortion ends where a few bins in a row are in order.
     ended = np.maximum.accumulate(evidence.clip(0)) - evidence > 7

@@ -191,8 +191,8 @@ def search_pooled(
 
 def _first_guess(search: PooledSearch) -> tuple[Curve, float | None]:
     """An instrument and a lifetime in ns to start from. The lifetime is None without a pulse."""
-    foot, _, peak = find_rise(search.photons)
-    sigma = min(max((peak - foot) / 8, 0.5), math.exp(search.highest[WIDTH]))
+    foot, _, peak = find_rise(search.photons[search.fitted])
+    sigma = min(max((peak - foot) / 6, 0.5), math.exp(search.highest[WIDTH]))
     instrument = np.array([0.0, math.log(sigma), NO_TAIL, 0.0])
     if search.timing.period is None:
         search.free.append(CARRY)
@@ -209,9 +209,9 @@ def _first_guess(search: PooledSearch) -> tuple[Curve, float | None]:
         if wrapped.evidence > start.evidence:
             start, instrument, cycle = wrapped, closed, search.cycle(closed)
     shift = start.shift
-    if CARRY in search.free and cycle is not None:  # The pulse that is seen must not move with it.
+    if search.has_gap and cycle is not None:  # Follow the pulse that is seen, not its neighbours.
         seen = (shift + response.argmax() + 1) % cycle - 1
-        shift = seen - response.argmax() if seen < search.bins else shift
+        shift = seen - response.argmax() - cycle * (seen >= search.bins)
     instrument[SHIFT] = max(shift, search.lowest[SHIFT])
     lifetime = start.lifetime * search.timing.bin_width
     return instrument, lifetime if start.evidence > _EVIDENCE_OF_A_PULSE else None

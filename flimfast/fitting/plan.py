@@ -169,7 +169,8 @@ class FitPlan:
         options, (in_range, allowed) = self.options, self._chosen
         valid = valid_bins(decay, self.timing)
         # The rising edge is what shows the shift, even where the fit itself starts later.
-        rise = np.arange(self.bins) >= find_rise(decay * valid).foot
+        first = int(valid.argmax())
+        rise = np.arange(self.bins) >= first + find_rise(decay[first:] * valid[first:]).foot
         rise[int(in_range.argmax()) :] = False
         fitted = valid & allowed & (in_range | rise)
         if not fitted.any():

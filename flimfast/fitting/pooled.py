@@ -73,10 +73,13 @@ class PooledSearch:
         widest = math.log(max(self.anchor / 3, 1))
         self.lowest = np.array([-np.inf, math.log(0.1), NO_TAIL, 0.0])
         self.highest = np.array([np.inf, widest, widest, 1.0])
-        gap = (self.timing.period or math.inf) > 1.02 * self.window
-        self.may_miss_the_rise = self.irf is None and gap
-        if self.may_miss_the_rise:
-            self.lowest[SHIFT] = int(self.fitted.argmax()) - self.anchor - 2
+        self.has_gap = (self.timing.period or math.inf) > 1.02 * self.window
+        if self.has_gap:  # A pulse cannot be placed where none of it was recorded.
+            first = int(self.fitted.argmax())
+            self.lowest[SHIFT] = first - self.anchor - 2
+            if self.irf is not None:
+                reach = 1.2 / self.irf.max() - 0.7
+                self.lowest[SHIFT] = min(first - self.irf.argmax() - reach, 0)
         self._responses: dict[tuple[float, float], Curve] = {}
 
     def response(self, instrument: Curve) -> Curve:
@@ -205,13 +208,19 @@ class PooledSearch:
         weighted = slopes * (self.fitted / variance)
         gradient = weighted @ (self.photons - here.curve)
         information = weighted @ slopes.T + 0.01 * np.eye(len(beside))
-        value = here.instrument[self.free]
-        held = np.where(gradient > 0, self.highest[self.free], self.lowest[self.free]) == value
-        gradient[held] = 0
-        information[held, held] *= 1e12
         covariance = np.linalg.inv(information)
-        move = covariance @ gradient
-        return move, float(move @ gradient), np.sqrt(covariance.diagonal().clip(0))
+        errors, move = np.sqrt(covariance.diagonal().clip(0)), covariance @ gradient
+        value = here.instrument[self.free]
+        for _ in range(2 * len(move) - 2):
+            # Hold a parameter at its limit, and damp one that would leap, then solve again.
+            held = np.where(move > 0, self.highest[self.free], self.lowest[self.free]) == value
+            excess = np.where(held, 1e9, abs(move) - 1) * (abs(move) > np.where(held, 1e-6, 2))
+            if not excess.any():
+                break
+            information += np.diag(excess / covariance.diagonal())
+            covariance = np.linalg.inv(information)
+            move = covariance @ gradient
+        return move, float(move @ gradient), errors
 
     def split(self, trial: Trial, limits: Limits) -> list[Trial]:
         """Fit with a further short and a further long component. The better fit comes first."""

@@ -29,7 +29,8 @@ def select_model(
     first = int(search.fitted.argmax())
     opening, following = search.photons[first : first + 2]
     falling = opening > 0.9 * following - 2 * math.sqrt(following)
-    if falling and instrument[SHIFT] + search.anchor < first + 1 and search.may_miss_the_rise:
+    early = search.irf is None and instrument[SHIFT] + search.anchor < first + 1
+    if falling and early and search.has_gap:
         # With no rise to estimate a response from, the decay starts where the record does.
         instrument[[SHIFT, WIDTH]] = first - search.anchor - 0.5, search.lowest[WIDTH]
         search = _held(search, search.fitted & (np.arange(search.bins) > first))
@@ -154,9 +155,11 @@ def _without_the_rise(
     if sharp and SHIFT in search.free:
         instrument = ladder[0].instrument.copy()
         instrument[SHIFT] = _shift_of_step(search, instrument)
-    fitted = search.fitted & (search.placed(instrument) < 0.01)
+    rise = search.placed(instrument) > 0.01
     if not sharp:  # The fit may have put the pulse a little early or late.
-        fitted &= np.roll(fitted | ~search.fitted, 1) & (search.placed(ladder[0].instrument) < 0.01)
+        rise |= np.roll(rise, 1) | (search.placed(ladder[0].instrument) > 0.01)
+    # Before the rise the counts are low, so even a trace of the response would weigh heavily.
+    fitted = search.fitted & ~(rise | np.roll(rise, -1) | np.roll(rise, -2))
     if not 5 <= fitted.sum() < search.fitted.sum():
         return search, ladder
     rest = _held(search, fitted)
@@ -169,7 +172,7 @@ def _without_the_rise(
         better &= (gross or len(other) == 1) and _explains(rest, other[-1], search.reduced(best))
     # A component that is over within a bin only mended the rise.
     mended = best.lifetimes.min() < search.timing.bin_width
-    simpler = mended and len(other) < len(ladder) and gain > -chance
+    simpler = mended and len(other) < len(ladder) and gain > -_needed(rest, other[-1])
     return (rest, other) if better or simpler else (search, ladder)
 
 

@@ -1,0 +1,50 @@
+"""Measurements from other labs, against their published results. `pytest -s` prints ours."""
+
+import numpy as np
+import pytest
+
+import flimfast as ff
+from tests.reference import reconvolution
+
+
+def test_atto550_on_dna(data):
+    folder = data / "decays/lifefit"
+    result = ff.fit(ff.read(folder / "atto550_dna.txt"), None, ff.read(folder / "irf.txt"), 2)
+    print(f"\n{result.intensity_weighted_lifetime:.3f} {result}")
+    assert result.intensity_weighted_lifetime == pytest.approx(3.61, rel=0.05)
+    assert result.calibration.shift == pytest.approx(0.11, abs=0.02)
+
+
+def test_pooled_nadh(data):
+    image, irf = (ff.read(data / "tcspc/pytcspc" / name) for name in ("nadh.sdt", "irf.sdt"))
+    result = ff.fit(image.counts.sum(axis=(0, 1)), image.timing, irf, 2)
+    print(f"\n{result}")
+    np.testing.assert_allclose(result.lifetimes, [0.330, 2.57], rtol=0.1)
+
+
+def test_beads(data):
+    folder = data / "tcspc/skala"
+    result = ff.fit(ff.read(folder / "beads.sdt", period=12.5), irf=ff.read(folder / "irf.csv"))
+    assert np.median(result.mean_lifetime[result.intensity > 200]) == pytest.approx(2.1, rel=0.1)
+
+
+def test_neutrophils_agree_with_spcimage_and_scipy(data):
+    def table(name):
+        return np.loadtxt(data / f"tcspc/skala/neutrophils_{name}.asc")
+
+    image = ff.read(data / "tcspc/skala/neutrophils.sdt", period=12.5)
+    result = ff.fit(image, irf=table("irf")[:, 1], components=2, binning=1)
+    share = table("a1pct") / 100
+    theirs = share * table("t1") + (1 - share) * table("t2")
+    correlation = np.corrcoef(theirs[theirs > 0], result.mean_lifetime[theirs > 0])[0, 1]
+    assert correlation >= 0.8
+
+    found = result.calibration
+    decay = reconvolution.decay_model(found.irf, image.timing.bin_width, 12.5, found.shift)
+    ratios = []
+    for y, x in np.argwhere(result.intensity > 200)[::250]:
+        summed = image.counts[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].sum(axis=(0, 1))
+        lifetimes, fractions = reconvolution.fit(summed, decay, found.fitted, [0.4, 2.5])
+        ratios.append(result.mean_lifetime[y, x] / (lifetimes @ fractions))
+    print(f"\n{correlation:.3f} {len(ratios)} {abs(np.array(ratios) - 1).max():.2%} {found.shift}")
+    np.testing.assert_allclose(ratios, 1, atol=0.01)
