@@ -75,7 +75,8 @@ def read_phasor(path: Path, options: Options) -> StoredPhasor:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     """Open a file. tifffile only logs missing pages and fills them with zeros; here that fails."""
-    with complaints("tifffile") as logged, tifffile.TiffFile(path) as file:
+    # Left to itself, it looks at a few pages of a plain file and takes the others to be alike.
+    with complaints("tifffile") as logged, tifffile.TiffFile(path, is_uniform=False) as file:
         try:
             yield file
         finally:
@@ -113,10 +114,6 @@ def _values(series: Any) -> NDArray[Any]:
         for page in series:
             ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
             check_complete(page.parent.filehandle.size, max(ends))
-            # tifffile looks at a few pages, and takes all others to be like them.
-            model = page.keyframe
-            if model.compression == 1 and sum(page.databytecounts) != sum(model.databytecounts):
-                raise InputError(f"Page {page.index} has another size than the rest of the stack.")
     return np.asarray(series.asarray())
 
 
