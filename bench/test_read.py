@@ -38,6 +38,10 @@ def h5py_write(path, counts):
         file["counts"] = counts
 
 
+def tifffile_write_plain(path, counts):
+    tifffile.imwrite(path, np.moveaxis(counts, -1, 0), metadata=None)
+
+
 def lfdfiles_read(path):
     with lfdfiles.LfdFile(path) as file:
         return file.asarray()
@@ -84,6 +88,7 @@ FORMATS = {
     "a.h5": (h5py_write, h5py_read, "h5py"),
     "a.mat": (lambda p, x: scipy.io.savemat(p, {"counts": x}), scipy.io.loadmat, "SciPy"),
     "a.tif": (lambda p, x: tifffile.imwrite(p, np.moveaxis(x, -1, 0)), tifffile.imread, "tifffile"),
+    "plain.tif": (tifffile_write_plain, tifffile.imread, "tifffile"),
     "a.sdt": (lambda p, x: writers.sdt(p, [x]), sdtfile_read, "sdtfile"),
     "two.sdt": (lambda p, x: writers.sdt(p, [x, x]), sdtfile_read, "sdtfile"),
 }

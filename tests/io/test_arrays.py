@@ -179,12 +179,12 @@ def test_tiff_timing_and_pixel_size(tmp_path):
         assert recording.metadata["pixel_size"] == (0.5, 0.25)
 
 
-@pytest.mark.parametrize("odd", [1, 20])
+@pytest.mark.parametrize("odd", [1, 20, 62])
 def test_plain_tiff_with_one_odd_page_is_refused(tmp_path, odd):
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         for number, page in enumerate(np.moveaxis(CUBE, -1, 0)):
             file.write(page[: 11 if number == odd else 12], metadata=None)
-    with pytest.raises(ff.InputError, match=r"\(63, 12, 10\).*\(11, 10\)"):
+    with pytest.raises(ff.InputError, match=r"\(11, 10\)"):
         ff.read(tmp_path / "a.tif", bin_width=0.1)
 
 

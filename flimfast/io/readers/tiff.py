@@ -75,8 +75,7 @@ def read_phasor(path: Path, options: Options) -> StoredPhasor:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     """Open a file. tifffile only logs missing pages and fills them with zeros; here that fails."""
-    # Left to itself, it looks at a few pages of a plain file and takes the others to be alike.
-    with complaints("tifffile") as logged, tifffile.TiffFile(path, is_uniform=False) as file:
+    with complaints("tifffile") as logged, tifffile.TiffFile(path) as file:
         try:
             yield file
         finally:
@@ -110,11 +109,20 @@ def _values(series: Any) -> NDArray[Any]:
     if series.dataoffset is not None:
         check_complete(series.parent.filehandle.size - series.dataoffset, size)
     else:
-        check_complete(sum(page is not None for page in series), len(series), "pages")
-        for page in series:
-            ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-            check_complete(page.parent.filehandle.size, max(ends))
+        _check_pages(list(series), series.kind)
     return np.asarray(series.asarray())
+
+
+def _check_pages(pages: list[Any], kind: str) -> None:
+    check_complete(sum(page is not None for page in pages), len(pages), "pages")
+    for page in pages:
+        check_complete(page.parent.filehandle.size, page.dataoffsets[-1] + page.databytecounts[-1])
+    # tifffile looks at a few pages of a plain file, and takes the others to be alike.
+    if kind == "uniform" and pages[0].keyframe.is_contiguous:
+        gaps = np.diff([page.dataoffsets[0] for page in pages])
+        for number in np.flatnonzero(gaps != np.sort(gaps)[len(gaps) // 2 :][:1]):
+            if (shape := pages[number].aspage().shape) != pages[0].shape:
+                raise InputError(f"Page {number} has the shape {shape}, unlike the other pages.")
 
 
 def _describe_ome(text: str, place: int, contents: Contents) -> None:
