@@ -23,7 +23,7 @@ def phasorpy(name):
 def decays(size, bins, dtype):
     timing = ff.Timing(10 / bins, period=12.5)
     mean = 500 * gaussian_decays(2.5, timing, bins, 1.5, 0.3) + 25 / bins
-    lines = np.random.default_rng(0).poisson(mean, (min(size, 37), size, bins)).astype(dtype)
+    lines = np.random.default_rng(0).poisson(mean, (min(size, 127), size, bins)).astype(dtype)
     return np.resize(lines, (size, size, bins)), timing, gaussian_irf(timing, bins, 1.5, 0.3)
 
 

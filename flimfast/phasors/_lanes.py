@@ -1,12 +1,14 @@
 """Sixteen floats as one value in Numba kernels. LLVM maps them on the machine's own vectors.
 
 Left to itself, LLVM folds its vectors to one number at the end of every loop and reads no memory
-ahead, which makes the phasor transform twice as slow.
+ahead, which makes the phasor transform twice as slow. Nor does it keep a filter's window in registers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -109,3 +111,58 @@ def fold_eight(typing: Any, values: Any) -> Any:
         return context.make_tuple(builder, result, numbers)
 
     return result(values), build
+
+
+@_intrinsic
+def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
+    """Write to a contiguous float32 array from a flat index on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _address(context, builder, array, *args[:2])
+        builder.store(args[2], builder.bitcast(pointer, _VECTOR.as_pointer()), align=1)
+
+    return _types.void(array, _types.intp, _LANES), build
+
+
+@_intrinsic
+def window_median(typing: Any, lines: Any, index: Any, stride: Any, side: Any) -> Any:
+    """Return the medians of square windows that start at a flat index, leaving out NaN.
+
+    `side` is a tuple as long as a window is wide, so that the sorting is unrolled in registers.
+    Missing values become +inf and -inf in turn, which leaves the median in its place.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        filler, values = _VECTOR([math.inf] * LANES), []
+        for y, x in itertools.product(map(args[1].type, range(side.count)), repeat=2):
+            at = builder.add(builder.add(args[1], x), builder.mul(args[2], y))
+            pointer = _address(context, builder, lines, args[0], at)
+            value = builder.load(builder.bitcast(pointer, _VECTOR.as_pointer()), align=1)
+            missing = builder.fcmp_unordered("uno", value, value)
+            values.append(builder.select(missing, filler, value))
+            filler = builder.select(missing, builder.fneg(filler), filler)
+        # LLVM drops the comparisons that the middle does not depend on.
+        for low, high in _sorting_network(len(values)):
+            a, b = values[low], values[high]
+            values[low] = builder.select(builder.fcmp_ordered("<", a, b), a, b)
+            values[high] = builder.select(builder.fcmp_ordered(">", a, b), a, b)
+        # An odd number missing leaves an even number, whose median is a mean of two.
+        below, middle = values[len(values) // 2 - 1 : len(values) // 2 + 1]
+        mean = builder.fmul(builder.fadd(below, middle), _VECTOR([0.5] * LANES))
+        return builder.select(builder.fcmp_ordered(">", filler, _VECTOR(None)), middle, mean)
+
+    return _LANES(lines, _types.intp, _types.intp, side), build
+
+
+def _sorting_network(count: int) -> Iterator[tuple[int, int]]:
+    """Yield the comparisons of Batcher's odd-even merge sort."""
+    run = 1
+    while run < count:
+        gap = run
+        while gap:
+            for first in range(gap % run, count - gap, 2 * gap):
+                for low in range(first, min(first + gap, count - gap)):
+                    if low // (2 * run) == (low + gap) // (2 * run):
+                        yield low, low + gap
+            gap //= 2
+        run *= 2

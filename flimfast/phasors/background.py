@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flimfast.backend.devices import Device
+from flimfast.backend.fit import FitKernel
 from flimfast.fitting.calibration import Calibration
+from flimfast.fitting.options import MOST_COMPONENTS
 from flimfast.phasors.weights import EARLY, INTENSITY, LATE, MIDDLE, Curve
 
 _MODEL_ERROR = 0.01  # The share of the photons by which the pooled fit's background may be wrong.
@@ -70,7 +73,7 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     prior = before_calibration(table, calibration)._replace(spread=0.0)
     if total <= 0:
         return prior
-    share = calibration.background / calibration.decay.sum()
+    share = _pooled_background(calibration) / calibration.decay.sum()
     prior = prior._replace(share=share)
     if pixels == 1 or prior.noise == _NEVER:
         return prior._replace(noise=_NEVER)
@@ -85,7 +88,7 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     if gain < 0.01 or abs(gain - 1) > chance + 0.1:
         prior = prior._replace(noise=prior.noise * max(gain, 1e-12))
 
-    dim = intensity <= np.median(intensity)
+    dim = intensity <= np.partition(intensity, (pixels - 1) // 2)[(pixels - 1) // 2]
     dimness = 1 - intensity[dim].mean() * pixels / total
     if dimness > 0.05 and share > 0:
         own, variance = own_background(*(window[dim].mean() for window in windows), prior)
@@ -101,6 +104,39 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     left = own - prior.level - prior.share * intensity
     excess = left @ left - (1.3 + chance / 2) * variance.sum()
     return prior._replace(spread=max(excess / (intensity @ intensity), least))
+
+
+def _pooled_background(calibration: Calibration) -> float:
+    """Return the pooled decay's background, from one more component if that fits better.
+
+    A fit keeps only the components that matter to its lifetimes, and its constant takes up what
+    is left. Even 1% of the photons moves a short modulation lifetime by several percent.
+    """
+    decay, level, known = calibration.decay, calibration.background, calibration.lifetimes
+    if decay.min() < 0:
+        return level
+    bins = int(calibration.fitted.sum())
+    # With whole counts, chi-square says whether anything is left to explain.
+    misfit = calibration.chi2 > 1 + math.sqrt(8 / bins) or (decay != np.rint(decay)).any()
+    if 0 < len(known) < MOST_COMPONENTS and misfit:
+        count = len(known) + 1
+        kernel = FitKernel(
+            Device(1),
+            calibration.irf,
+            calibration.timing.bin_width,
+            calibration.period,
+            shift=calibration.shift,
+            components=count,
+            fitted=calibration.fitted,
+            lifetimes=np.geomspace(0.85 * known[0], 1.25 * known[-1], count),
+            shares=np.full(count, 1 / count),
+            lifetime_bounds=np.tile([0.3 * known[0], 2 * known[-1]], (count, 1)),
+            precise=True,
+        )
+        richer = kernel(decay[None])
+        if richer["chi2"][0] < 0.8 * calibration.chi2 and np.isfinite(richer["background"][0]):
+            level = float(richer["background"][0])
+    return max(level, 0.0)
 
 
 def own_background(early: Any, middle: Any, late: Any, prior: Background) -> Any:

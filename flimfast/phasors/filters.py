@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
+from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from flimfast.backend.devices import select_device
 from flimfast.backend.jit import run_slices
 from flimfast.errors import InputError
 from flimfast.phasors.coordinates import Image, Phasor, checked_mask, is_count, on_host
 
-LARGEST_FILTER = 15
+LARGEST_FILTER = 9
 
 
 def median_filter(
@@ -29,7 +29,7 @@ def median_filter(
     phasor
         Images in the last two axes.
     size
-        An odd width up to 15. With 1, only the mask is applied.
+        An odd width up to 9. With 1, only the mask is applied.
     mask
         True for the pixels to keep.
     threads
@@ -73,33 +73,6 @@ def _median(images: Image, size: int, threads: int) -> Image:
     rows = np.ascontiguousarray(images).reshape(-1, width).view()
     rows.flags.writeable = False  # One compiled signature serves both kinds of input.
     out = np.empty_like(rows)
-    network = _median_network(size * size)
-    run_slices(
-        lambda start, stop: median_rows(rows, height, size, network, out, start, stop),
-        len(rows),
-        threads,
-        grain=600_000 // (width * size * size),
-    )
+    work = partial(median_rows, rows, height, tuple(range(size)), out)
+    run_slices(work, len(rows), threads, grain=1_500_000 // (width * size * size))
     return out.reshape(images.shape)
-
-
-@cache
-def _median_network(count: int) -> NDArray[np.int64]:
-    """Return the comparisons of Batcher's merge sort that the median and the value below need."""
-    pairs = []
-    run = 1
-    while run < count:
-        gap = run
-        while gap:
-            for first in range(gap % run, count - gap, 2 * gap):
-                for low in range(first, min(first + gap, count - gap)):
-                    if low // (2 * run) == (low + gap) // (2 * run):
-                        pairs.append((low, low + gap))
-            gap //= 2
-        run *= 2
-    needed, kept = {count // 2 - 1, count // 2}, []
-    for pair in reversed(pairs):
-        if needed.intersection(pair):
-            needed.update(pair)
-            kept.append(pair)
-    return np.array(kept[::-1], np.int64)

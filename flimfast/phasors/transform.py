@@ -38,9 +38,9 @@ from flimfast.phasors.table import Table
 from flimfast.phasors.weights import Curve
 
 _FEWEST_BINS = 3
-# A large, bright image is calibrated on some of its lines: these photons fix the shift to 1 ps.
-_ENOUGH_PHOTONS = 2e6
-_ENOUGH_PIXELS = 4096
+# A large, bright image is calibrated on a grid of its pixels. These photons fix the shift to 1 ps.
+_ENOUGH_PHOTONS = 1e6
+_ENOUGH_PIXELS = 2500
 
 
 class PhasorPlan:
@@ -278,17 +278,21 @@ def phasor(
 
 
 def _pooled_sample(device: Device, counts: Array) -> tuple[Array, Curve]:
-    """Return evenly spread lines of the image that hold enough photons, and their summed decay."""
-    axis = max(counts.ndim - 3, 0)
-    stride = min(math.prod(counts.shape[:-1]) // _ENOUGH_PIXELS, counts.shape[axis] // 16)
-    if counts.ndim > 1 and stride > 3:
-        stride |= 1  # Odd, so that both directions of a bidirectional scan take part.
-        lines = counts[(slice(None),) * axis + (slice(stride // 2, None, stride),)]
-        if lines.nbytes <= 1 << 24:  # Both passes over it then read the cache.
-            lines = array_module(lines).ascontiguousarray(lines)
-        decay = pool_decays(device, lines, skip_saturated=True)[0]
-        if decay.sum() - len(decay) * np.quantile(decay, 0.25) > _ENOUGH_PHOTONS:
-            return lines, decay
+    """Return a grid of the pixels that holds enough photons, and their summed decay."""
+    axes = [axis for axis, size in enumerate(counts.shape[:-1]) if size >= 64][-2:]
+    thinning = math.prod(counts.shape[:-1]) / _ENOUGH_PIXELS
+    while axes and thinning >= 4:
+        # Odd, so that both directions of a bidirectional scan take part.
+        stride = int(thinning ** (1 / len(axes)) - 1) | 1
+        strides = [min(stride, n // 8) if k in axes else 1 for k, n in enumerate(counts.shape)]
+        grid = counts[tuple(slice(step // 2, None, step) for step in strides)]
+        if grid.nbytes <= 1 << 24:  # Both passes over it then read the cache.
+            grid = array_module(grid).ascontiguousarray(grid)
+        decay = pool_decays(device, grid, skip_saturated=True)[0]
+        photons = decay.sum() - len(decay) * np.sort(decay)[len(decay) // 8]
+        if photons > _ENOUGH_PHOTONS:
+            return grid, decay
+        thinning = min(thinning, math.prod(strides)) * 0.7 * max(photons, 0) / _ENOUGH_PHOTONS
     decay = pool_decays(device, counts, skip_saturated=True)[0]
     return counts, decay if decay.any() else pool_decays(device, counts)[0]
 

@@ -92,6 +92,14 @@ def test_dim_and_bright_pixels_get_their_own_background(dark, afterpulses):
     assert_lifetimes(mean_phasor, [3.0, 1.5], 0.02)
 
 
+def test_lifetimes_that_the_pooled_fit_merges_do_not_pass_for_background():
+    mean = decays([0.8, 1.7, 3.2], WHOLE, 600)
+    counts = np.random.default_rng(0).poisson(mean, (4000, 3, 256)).astype(np.uint16)
+    result = ff.phasor(counts, WHOLE, gaussian_irf(WHOLE, 256))
+    mean_phasor = ff.Phasor([1] * 3, result.g.mean(axis=0), result.s.mean(axis=0), 80)
+    assert_lifetimes(mean_phasor, [0.8, 1.7, 3.2], 0.015)
+
+
 @pytest.mark.parametrize("photons", [1e3, 1e6])
 def test_curves_with_different_backgrounds(photons):
     counts = np.stack([decays(2.5, photons=photons, background=b) for b in (0, 0.1, 0.3)])
@@ -175,8 +183,8 @@ def test_layouts_dtypes_and_threads_agree():
         np.testing.assert_allclose(plan(other).g, wanted.g[:40], atol=1e-6)
 
 
-def test_large_image_is_calibrated_on_some_lines():
-    counts = np.tile(image(2.0, (8, 256), 1000, background=0.2, centre=1.1), (32, 1, 1))
+def test_large_image_is_calibrated_on_a_grid():
+    counts = image(2.0, (256, 128), 1000, background=0.2, centre=1.1)
     plan = ff.PhasorPlan(SHORT, 256, gaussian_irf(SHORT, 256))
     found = plan.calibrate(counts)
     assert found.decay.sum() < counts.sum() / 4
