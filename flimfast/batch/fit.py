@@ -209,7 +209,8 @@ class FitJob(Job):
             irf = read_irf(self.irf, recording)
         elif self.reference is not None and self.reference_lifetime is not None:
             irf = Reference(read_irf(self.reference, recording), self.reference_lifetime)
-        options = self.options | {"shift": shared.shifts.get(recording.channels[0], self.shift)}
+        options = dict(self.options)
+        options["shift"] = shared.shifts.get(recording.channels[0], self.shift)
         if self.blank is not None:
             options["blank"] = read_irf(self.blank, recording)
 

@@ -27,9 +27,10 @@ def is_flat(curve: Curve, bins: int) -> bool:
         return bool(recorded.max() < 1.2 * recorded.min())
     sums = recorded[: len(recorded) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1).sum(axis=1)
     level = median(sums)
-    noise = math.sqrt(photon_size(recorded) * (abs(level) + photon_size(recorded)))
+    size = min(photon_size(recorded), 2 * photon_size(recorded, whole_counts=False))
+    noise = math.sqrt(size * (abs(level) + size))
     spike = recorded.max() - recorded.mean() > 12 * np.diff(recorded).std() / math.sqrt(2)
-    spike |= recorded.max() > 3 * abs(recorded.mean()) + 20 * photon_size(recorded)
+    spike |= recorded.max() > 3 * abs(recorded.mean()) + 20 * size
     return bool(not spike and sums.max() - level < 6 * noise + 0.1 * abs(level))
 
 
@@ -128,5 +129,5 @@ def _non_negative(values: Curve) -> Curve:
     if values.min() >= 0:
         return values
     total = np.concatenate([[0.0], values.cumsum()])
-    rising = np.maximum.accumulate(total) + np.minimum.accumulate(total[::-1])[::-1]
+    rising: Curve = np.maximum.accumulate(total) + np.minimum.accumulate(total[::-1])[::-1]
     return np.diff((rising / 2).clip(0, max(total[-1], 0.0)))

@@ -82,7 +82,7 @@ def _photons_due(inward: Curve, empty_bins: int) -> float:
         return float(inward[:width].sum()) * ratio**2
     per_bin = ratio ** (1 / width)
     run = empty_bins if per_bin == 1 else (1 - per_bin**empty_bins) / (1 - per_bin)
-    return near / width * ratio ** (0.5 + skip / width) * run
+    return float(near / width * ratio ** (0.5 + skip / width) * run)
 
 
 def _distorted(inward: Curve, most: int, either_way: bool, *, trend: int) -> int:

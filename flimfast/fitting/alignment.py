@@ -47,7 +47,7 @@ def align(photons: Curve, fitted: NDArray[np.bool_], irf: Curve, period: float |
     if period is not None and cycle == round(period):
         shift -= cycle * (shift > cycle / 2)
     else:
-        shift -= cycle * (shift + irf.argmax() > 1.5 * bins)
-        shift -= cycle * (shift + irf.argmax() > 1.5 * bins)
+        pulse, early = int(irf.argmax()), (cycle - bins) // 2
+        shift = (shift + pulse + early) % cycle - early - pulse
     # These sampled exponentials start half a bin earlier than the fit's integrated ones.
     return Alignment(shift - 0.5, float(lifetimes[best[1]]), float(likelihood[best]))

@@ -92,11 +92,12 @@ class Model:
             return None
         found = self.calibration
         if not found.components:
-            return np.ones(len(found.curve))
+            return np.full(len(found.curve), float(len(found.curve)))
         # With the background subtracted, its variance is still there.
         floor = 0.03 if self._signed else 0.001
         variance = found.curve.clip(0) + floor * abs(found.curve).max()
-        return variance.sum() / variance
+        weights: Curve = variance.sum() / variance
+        return weights
 
     @property
     def _signed(self) -> bool:
@@ -138,8 +139,11 @@ class Model:
         settings |= self.starts | changes
         return FitKernel(device, found.irf, found.timing.bin_width, found.period, **settings)
 
-    def notes(self) -> tuple[str, ...]:
-        """Say what a user must know about this calibration."""
+    def notes(self, *, surplus: bool) -> tuple[str, ...]:
+        """Say what a user must know about this calibration.
+
+        ``surplus`` is false where a global fit showed that all components are needed.
+        """
         found, asked = self.calibration, self.options.components
         notes = []
         if self.pixels and not found.components:
@@ -151,7 +155,7 @@ class Model:
                 + ("Its pixels hold mixtures, or differ. " if self.pixels > 1 else "")
                 + "The fitted lifetimes are averages."
             )
-        if self.surplus:
+        if surplus and self.surplus:
             notes.append(
                 f"The pooled decay shows only {_components(found.components)}, not {asked}. An "
                 "infinite lifetime error marks a split that the data do not determine."

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from flimfast.backend.arrays import Array, array_module, as_numbers
+from flimfast.backend.arrays import Array, array_module, as_numbers, on_gpu
 from flimfast.errors import InputError
 
 
@@ -22,21 +24,26 @@ def correct_pileup(counts: Array, pulses: float) -> Array:
     array([105.4, 105.4, 105.4], dtype=float32)
     """
     counts = as_numbers(counts, "counts")
-    xp = array_module(counts)
-    share = counts.astype(np.float32)
-    share *= np.float32(1 / pulses)
-    if counts.dtype.kind == "u" and counts.size and counts.max() == np.iinfo(counts.dtype).max:
-        share[counts.max(axis=-1) == counts.max()] = np.nan
-    closed = xp.cumsum(share, axis=-1)
-    if closed.size and bool((xp.isfinite(closed[..., -1]) & (closed[..., -1] >= 1)).any()):
+    clipped = float(np.iinfo(counts.dtype).max) if counts.dtype.kind == "u" else math.inf
+    corrected = counts.astype(np.float32, order="C")
+    if on_gpu(counts):
+        possible = _correct_on_gpu(corrected, float(pulses), clipped)
+    else:
+        from flimfast.fitting._pileup_kernel import correct_rows
+
+        rows = corrected.reshape(math.prod(counts.shape[:-1]), counts.shape[-1])
+        possible = correct_rows(rows, float(pulses), clipped)
+    if not possible:
         raise InputError(
             f"A decay has as many photons as the {pulses:g} pulses given. pulses is the number "
             "of laser pulses that went into one pixel, over all frames."
         )
-    with np.errstate(invalid="ignore", divide="ignore"):
-        # -log(1 - n / open) = log(1 + n / open_after)
-        xp.subtract(1, closed, out=closed)
-        share /= closed
-        xp.log1p(share, out=share)
-    share *= np.float32(pulses)
-    return share
+    return corrected
+
+
+def _correct_on_gpu(decays: Array, pulses: float, clipped: float) -> bool:
+    xp = array_module(decays)
+    decays[(decays >= clipped).any(axis=-1)] = np.nan
+    waiting = pulses - xp.cumsum(decays, axis=-1)
+    decays[...] = pulses * xp.log1p(decays / waiting)
+    return not (waiting <= 0).any()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from flimfast.backend.arrays import Array, array_module, as_numbers, on_gpu, to_host
 from flimfast.backend.devices import Device, select_device
+from flimfast.backend.fit import Status
 from flimfast.backend.pool import pool_decays
 from flimfast.decay.irf import IrfLike, blank_curve
 from flimfast.decay.recording import Recording
@@ -62,7 +62,7 @@ class FitPlan:
     ) -> None:
         if not isinstance(timing, Timing):
             raise InputError(f"timing must be ff.Timing(bin_width, period), not {timing!r}.")
-        if not isinstance(bins, Integral) or not _FEWEST_BINS <= bins <= 1 << 20:
+        if not isinstance(bins, int | np.integer) or not _FEWEST_BINS <= bins <= 1 << 20:
             raise InputError(
                 f"A fit needs {_FEWEST_BINS} to 1,048,576 time bins, not {bins!r}. "
                 "Time must be the last axis."
@@ -278,4 +278,8 @@ def fit(
         counts, timing, irf, components, estimator, device=device, threads=threads, **options
     )
     plan.calibrate(counts, mask)
-    return plan(counts, mask=mask)
+    result = plan(counts, mask=mask)
+    # A plan leaves this to the status on a GPU, so as not to make the caller's stream wait.
+    if on_gpu(counts) and (result.status == Status.NEGATIVE.value).any():
+        raise InputError("Poisson counts cannot be negative. Fit the raw counts, or use 'lsq'.")
+    return result

@@ -43,7 +43,7 @@ class Trial(NamedTuple):
     @property
     def shares(self) -> Curve:
         """Each component's share of the photons."""
-        positive = self.photons.clip(1e-9 * abs(self.photons).max() + 1e-30)
+        positive: Curve = self.photons.clip(1e-9 * abs(self.photons).max() + 1e-30)
         return positive / float(positive.sum())
 
     @property

@@ -39,7 +39,7 @@ class Runner:
         if shared is not None:
             self._changes["lifetime_bounds"] = np.stack([shared.lifetimes] * 2, axis=1)
         self.kernel = model.kernel(device, **self._changes)
-        self.notes = model.notes()
+        self.notes = model.notes(surplus=shared is None or bool(np.isinf(shared.errors).any()))
         self.calibration = replace(model.calibration, fitted=model.fitted)
         self._simpler = None
         if model.surplus and shared is None:

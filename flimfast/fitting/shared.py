@@ -12,6 +12,7 @@ from flimfast.backend.devices import Device
 from flimfast.backend.fit import Status
 from flimfast.decay.shape import Curve
 from flimfast.fitting.model import Model
+from flimfast.fitting.selection import BY_CHANCE, PER_PHOTON
 
 _ROUNDS = 50
 
@@ -74,11 +75,32 @@ def fit_shared(datasets: Sequence[Patches]) -> SharedLifetimes | None:
             point, score, damping = trial, tried, damping / 10
         else:
             damping = max(10 * damping, 0.01)
+    if model.surplus and (simple := _undetermined(datasets, device, model, score)):
+        return simple
     errors = np.zeros(len(point))
     variance = _inverse(score.information, free, 0.0).diagonal() * _scale(model, score)
     errors[free] = np.sqrt(abs(variance))
     lifetimes = np.where(free, np.exp(point), model.bounds[:, 0])
     return SharedLifetimes(lifetimes, lifetimes * errors)
+
+
+def _undetermined(
+    datasets: Sequence[Patches], device: Device, model: Model, best: _Score
+) -> SharedLifetimes | None:
+    """Return the pooled decay's fewer lifetimes, the last one repeated, if they do as well.
+
+    A further component that fits only noise would spoil every pixel's mean lifetime.
+    """
+    shown = model.calibration.lifetimes
+    extra = model.options.components - len(shown)
+    lifetimes = np.append(shown, [shown[-1]] * extra)
+    gain = _total_score(datasets, device, np.log(lifetimes)).deviance - best.deviance
+    # Each patch has an amplitude for each further component.
+    chance = extra * sum(len(part.decays) for part in datasets)
+    needed = (chance + 3 * np.sqrt(chance) + BY_CHANCE) * _scale(model, best)
+    if model.options.estimator != "lsq":
+        needed += PER_PHOTON * sum(part.decays.sum() for part in datasets)
+    return None if gain > needed else SharedLifetimes(lifetimes, np.full(len(lifetimes), np.inf))
 
 
 def _scale(model: Model, score: _Score) -> float:

@@ -73,6 +73,14 @@ def test_pile_up():
     assert typical(ff.fit(counts, FULL, response(), pulses=pulses)) == pytest.approx(2, rel=0.005)
 
 
+def test_pile_up_keeps_a_clipped_pixel_out():
+    counts = draw(1000 * decay(2), (8,), dtype=np.uint8)
+    counts[3, 25] = 255
+    result = ff.fit(counts, FULL, response(), pulses=1e6)
+    assert np.flatnonzero(result.status).tolist() == [3]
+    assert result.status[3] == Status.SATURATED
+
+
 def test_binning_threshold_and_mask():
     counts, options = draw(40 * decay(2), (9, 11)), {"shift": 0, "min_photons": 200}
     result = ff.fit(counts, FULL, response(), binning=1, **options)

@@ -154,9 +154,9 @@ def test_an_image_without_any_decay(level, irf):
     assert "no decay" in result.notes[0]
 
 
-@pytest.mark.parametrize("components", [2, 3])
-def test_too_many_components_keep_the_mean_and_show_in_the_errors(components):
-    result = ff.fit(draw(2000 * decay(2), (1500,)), FULL, response(), components)
+@pytest.mark.parametrize(("components", "shared"), [(2, False), (3, False), (2, True)])
+def test_too_many_components_keep_the_mean_and_show_in_the_errors(components, shared):
+    result = ff.fit(draw(2000 * decay(2), (1500,)), FULL, response(), components, shared=shared)
     assert np.mean(abs(result.mean_lifetime / 2 - 1) < 0.1) > 0.98
     assert typical(result) == pytest.approx(2, rel=0.01)
     assert np.mean(result.lifetime_errors.max(axis=1) > 1) > 0.98
