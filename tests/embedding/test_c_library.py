@@ -90,6 +90,7 @@ def test_fit(c, components, estimator):
     decay = 3000 * gaussian_decays([0.5, 2.5], TIMING, BINS, centre=1.07).sum(0) + 1
     counts = np.random.default_rng(0).poisson(decay, (50, BINS)).astype(np.uint16)
     counts[7] = 0
+    counts[8] = 9000 * gaussian_decays([0.01, 2], TIMING, BINS, centre=1.07).sum(0)  # At a bound.
     plan = ff.FitPlan(TIMING, BINS, irf, components, estimator, shift=0.07, fit_range=(0.2, 9.5))
     expected, maps = plan(counts), plan.allocate((50,))
 
@@ -97,7 +98,7 @@ def test_fit(c, components, estimator):
     c.call("fit_defaults", byref(settings))
     settings.period, settings.shift, settings.first_bin, settings.end_bin = 12.5, 0.07, 4, 190
     settings.components, settings.estimator = components, estimator == "neyman"
-    fit = c.plan("fit", irf, BINS, c_double(TIMING.bin_width), byref(settings))
+    fit = c.plan("fit", plan.calibration.irf, BINS, c_double(TIMING.bin_width), byref(settings))
     outputs = [getattr(maps, name) for name in MAPS.split()]
     c.call("fit", fit, counts, DTYPES.index(counts.dtype), c_int64(50), *outputs)
     assert np.isfinite(maps.mean_lifetime).sum() == 49
