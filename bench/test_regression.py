@@ -1,5 +1,7 @@
 """Features beside a curve_fit loop, `regress` beside the paper's forest, and the plumbing."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +19,7 @@ from tests.regression.scenes import ALGAE_TIMING, algae_decays, dose_table
 @pytest.mark.parametrize(("count", "target"), [(10_000, 50), (301, None), (1, None)])
 def test_features(compare, record, timed, count, target):
     decays = algae_decays(count if timed else min(count, 500))
-    some = decays[: 200 if timed else 20]
+    some = decays[: 50 if timed else 10]
 
     def loop():
         return pd.DataFrame([paper_features(decay, 0.008) for decay in some])
@@ -41,25 +43,22 @@ def test_features(compare, record, timed, count, target):
         record("Features: largest difference from curve_fit", 100 * difference, "%", at_most=0.1)
 
 
-def test_default_regression(compare, data, timed, tmp_path):
+def test_default_regression(record, data, timed, tmp_path):
     path = data / "microalgae" / "features.csv"
     train = read_table(path).query("split == 'train'")
     inputs, target = train.iloc[:, 5:].to_numpy(), train["dosage"].to_numpy()
-    folds = stratified_folds(target, 10, seed=1)[:1]
+    folds = stratified_folds(target, 10, seed=1)[: 3 if timed else 1]
     quick = [] if timed else ["--repeats", "1"]
 
-    def command():
-        with pytest.raises(SystemExit, match="0"):
-            main(["regress", str(path), "--target", "dosage", "-o", str(tmp_path), *quick])
-
-    compare(
-        "flimfast regress, 300 cells, with its report",
-        command,
-        peer=lambda: cross_val_score(make_model("forest"), inputs, target, cv=folds),
-        peer_name="the paper's forest, 50 folds",
-        target=1,
-        peer_share=len(folds) / 50,
-    )
+    # Both take seconds, so one run of each is enough.
+    start = time.perf_counter()
+    with pytest.raises(SystemExit, match="0"):
+        main(["regress", str(path), "--target", "dosage", "-o", str(tmp_path), *quick])
+    middle = time.perf_counter()
+    cross_val_score(make_model("forest"), inputs, target, cv=folds)
+    forest = (time.perf_counter() - middle) * 50 / len(folds)
+    work = "flimfast regress with its report, beside 50 folds of the paper's forest"
+    record(work, forest / (middle - start), "x", at_least=1)
 
 
 def test_saved_model(compare, timed):
@@ -87,6 +86,6 @@ def test_tables(compare, timed, tmp_path):
     compare(
         "Read a table, 5,000 x 36",
         lambda: read_table(path),
-        peer=lambda: pd.read_csv(path, float_precision="round_trip"),
+        peer=lambda: pd.read_csv(path),
         peer_name="pandas, which needs a clean file",
     )

@@ -52,6 +52,8 @@ def parse_number(cell: str, mark: str | None) -> float | None:
     (1234.5, 1234.0, None)
     """
     cell = _plain(cell)
+    if cell[:1].isalpha() and not _SPECIAL.fullmatch(cell):
+        return None
     if _EITHER.fullmatch(cell):
         if mark is None:
             raise AmbiguousNumber(

@@ -23,12 +23,12 @@ MAX_TABLE_BYTES = 512 * 2**20
 
 # Text that a spreadsheet would run, or that looks as if it had been guarded already.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
-_LAYOUT_LINES = 200
+_LAYOUT_LINES = 100
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-"})
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"\d,\d")
 _SEPARATING_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
-_UNUSUAL_NUMBER = re.compile(r"_|(^|\n)0\d")  # float() accepts 1_2 and 007, which are names
+_LEADING_ZERO = re.compile(r"\n0\d")
 
 
 def csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> str:
@@ -171,7 +171,7 @@ def _split(lines: Iterable[str], separator: str) -> list[_Row]:
     if separator == " ":
         lines = (line.strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    rows = (_Row(reader.line_num, list(map(str.strip, cells))) for cells in reader)
     return [row for row in rows if any(row.cells) and not row.cells[0].startswith("```")]
 
 
@@ -240,13 +240,15 @@ def _values(
     cells: Sequence[str], table_marks: set[str], lines: list[int], place: str
 ) -> list[float | str | None]:
     """Convert one column. Its own cells settle the decimal mark, or else the table's."""
-    if table_marks == {"."} and not _UNUSUAL_NUMBER.search("\n".join(cells)):
+    joined = "\n" + "\n".join(cells)
+    # float() accepts 1_2 and 007, which are names.
+    if table_marks == {"."} and "_" not in joined and not _LEADING_ZERO.search(joined):
         for kind in (int, float):
             try:
                 return list(map(kind, cells))
             except ValueError:
                 continue
-    marks = decimal_marks(cells) or table_marks
+    marks = decimal_marks(set(cells)) or table_marks
     mark = next(iter(marks)) if len(marks) == 1 else None
     values: list[float | str | None] = []
     for line, cell in zip(lines, cells, strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,17 +13,14 @@ from threadpoolctl import threadpool_limits
 
 from flimfast.backend.devices import select_device
 from flimfast.errors import InputError
-from flimfast.regression import columns, validation
+from flimfast.regression import columns
 from flimfast.regression.columns import Floats
 from flimfast.regression.estimators import make_model
 from flimfast.regression.graphs import export
 from flimfast.regression.importance import gini_importances, permutation_importances
 from flimfast.regression.model import FeatureSettings, Model
 from flimfast.regression.samples import Samples, select_samples
-from flimfast.regression.validation import HeldOut
-
-_FIRST_COLUMNS = ["model", "test_r2", "test_mae", "cv_r2", "cv_mae"]
-_REPEATED_ROWS = 5000  # repeats of a larger table only cost time: its folds already agree
+from flimfast.regression.trials import Trial, features_of, inputs_of, reads_decays, try_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +68,7 @@ class Regression:
         if name not in self.estimators:
             raise InputError(f"{name!r} was not trained. Choose from {', '.join(self.estimators)}.")
         estimator, samples = self.estimators[name], self.samples
-        features = _features_of(estimator, samples)
+        features = features_of(estimator, samples)
         training = samples.inputs[~samples.test]
         ranges = {
             feature: (float(values.min()), float(values.max()))
@@ -172,14 +168,14 @@ def regress(
             seed=seed,
         )
 
-    def score(samples: Samples, label: str = "") -> list[_Trial]:
+    def score(samples: Samples, label: str = "") -> list[Trial]:
         trials = []
         for name, estimator in estimators.items():
             if progress:
                 progress(name + label)
             # On matrices this small, BLAS threads only get in each other's way.
             with threadpool_limits(1):
-                trials.append(_try(name, estimator, samples, repeats, seed, workers))
+                trials.append(try_model(name, estimator, samples, repeats, seed, workers))
         return trials
 
     samples = select(wanted)
@@ -225,14 +221,10 @@ def _name_of(model: Any) -> str:
     return model if isinstance(model, str) else getattr(model, "name", type(model).__name__)
 
 
-def _reads_decays(estimator: Any) -> bool:
-    return getattr(estimator, "reads_decays", False)
-
-
 def _checked_decays(
     decays: ArrayLike | None, rows: int, estimators: Mapping[str, Any]
 ) -> Floats | None:
-    readers = [name for name, estimator in estimators.items() if _reads_decays(estimator)]
+    readers = [name for name, estimator in estimators.items() if reads_decays(estimator)]
     if not readers:
         return None
     curves = np.asarray([] if decays is None else decays, np.float64)
@@ -241,67 +233,8 @@ def _checked_decays(
     return curves
 
 
-def _features_of(estimator: Any, samples: Samples) -> tuple[str, ...]:
-    if _reads_decays(estimator):
-        return ()
-    # A network forms its own products, so the paper gives it the plain features only.
-    plain = tuple(name for name in samples.features if "*" not in name)
-    return plain if plain and getattr(estimator, "is_network", False) else samples.features
-
-
-def _inputs_of(estimator: Any, samples: Samples) -> Floats:
-    if samples.decays is not None and _reads_decays(estimator):
-        return samples.decays
-    return samples.inputs[:, list(map(samples.features.index, _features_of(estimator, samples)))]
-
-
-@dataclass(frozen=True)
-class _Trial:
-    name: str
-    fitted: Any
-    test: HeldOut
-    scores: dict[str, Any]
-
-
-def _try(
-    name: str, estimator: Any, samples: Samples, repeats: int | None, seed: int, workers: int
-) -> _Trial:
-    train, test = ~samples.test, samples.test
-    inputs = _inputs_of(estimator, samples)
-    groups = None if samples.groups is None else samples.groups[train]
-    training = (estimator, inputs[train], samples.target[train], groups)
-    if repeats is None:
-        usual = int(np.clip(_REPEATED_ROWS // train.sum(), 1, 10))
-        repeats = 1 if getattr(estimator, "is_network", False) else usual
-    stratified = validation.stratified_folds(samples.target[train], repeats, seed)
-    grouped = validation.group_folds(_held_out_groups(samples))
-
-    start = time.perf_counter()
-    fitted = validation.fit(*training)
-    seconds = time.perf_counter() - start
-    tested = HeldOut.of(fitted, inputs[test], samples.target[test])
-    parts = validation.cross_validate(*training, stratified + grouped, workers)
-    found = {
-        "test": validation.scores([tested]),
-        "cv": validation.fold_scores(parts[: len(stratified)]),
-        "group": validation.scores(parts[len(stratified) :]) if grouped else {},
-    }
-    flat = {f"{rows}_{key}": value for rows in found for key, value in found[rows].items()}
-    row = dict.fromkeys(_FIRST_COLUMNS) | {"model": name, **flat, "fit_seconds": seconds}
-    return _Trial(name, fitted, tested, row)
-
-
-def _held_out_groups(samples: Samples) -> validation.Rows:
-    """Return the training rows' groups: the known ones, or else shared target values."""
-    train = ~samples.test
-    if samples.groups is not None:
-        return samples.groups[train]
-    values, codes = np.unique(samples.target[train], return_inverse=True)
-    return codes if 2 < len(values) < len(codes) else np.zeros_like(codes)
-
-
 def _summarise(
-    target: str, samples: Samples, settings: FeatureSettings, trials: list[_Trial], seed: int
+    target: str, samples: Samples, settings: FeatureSettings, trials: list[Trial], seed: int
 ) -> Regression:
     train, test = ~samples.test, samples.test
     by_group = "group_r2" in trials[0].scores
@@ -313,14 +246,14 @@ def _summarise(
         list(estimators.values()), samples.inputs[train], samples.target[train], seed
     )
     importances = pd.DataFrame({"feature": samples.features, "gini": gini})
-    explained = next((trial for trial in ranked if not _reads_decays(trial.fitted)), None)
+    explained = next((trial for trial in ranked if not reads_decays(trial.fitted)), None)
     if explained:
-        inputs = _inputs_of(explained.fitted, samples)[test]
+        inputs = inputs_of(explained.fitted, samples)[test]
         rise, deviation = permutation_importances(
             explained.fitted, inputs, samples.target[test], seed
         )
         shuffled = {"permutation": rise, "permutation_std": deviation}
-        index = list(_features_of(explained.fitted, samples))
+        index = list(features_of(explained.fitted, samples))
         importances = importances.join(pd.DataFrame(shuffled, index=index), on="feature")
 
     known = [name for name in samples.table.columns if columns.fold(name) in columns.IDENTIFIERS]

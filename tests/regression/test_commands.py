@@ -1,6 +1,7 @@
 """From PTU files with a known dose response to predictions, through the command line."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import ptufile
@@ -12,6 +13,7 @@ from flimfast.cli import main
 from flimfast.decay.simulate import gaussian_decays, gaussian_irf
 from flimfast.io.models import load_model
 from flimfast.io.tables import read_table, write_csv
+from flimfast.regression import estimators
 from tests.regression.scenes import dose_table
 
 LIFETIME = "mean_lifetime_intensity_weighted_ns"
@@ -47,9 +49,11 @@ def experiment(tmp_path_factory):
     top = tmp_path_factory.mktemp("experiment")
     (top / "cells").mkdir()
     lines = ["Copper series", "", "File;Dose;Remark"]
-    for number, dose in enumerate(range(0, 120, 2)):
+    # Three levels: on 48 rows the paper's trees, with 8 rows in a leaf, have about three leaves.
+    for number in range(60):
+        dose = 20 + 30 * (number % 3) + (number - 30) / 16
         write_ptu(top / "cells" / f"cell{number}.ptu", dose, number)
-        lines.append(f"CELL{number}.PTU;{dose},0;=1+1")
+        lines.append(f"CELL{number}.PTU;{str(dose).replace('.', ',')};=1+1")
     whole = (top / "cells" / "cell0.ptu").read_bytes()
     (top / "cells" / "broken.ptu").write_bytes(whole[: len(whole) // 2])
     (top / "labels.csv").write_text("\r\n".join([*lines, "broken.ptu;50;"]), encoding="utf-8-sig")
@@ -79,10 +83,9 @@ def test_a_damaged_file_is_named_and_the_rest_go_on(experiment, capsys):
 
 
 def test_all_six_models_learn_the_dose_and_predict_new_files(experiment, tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    # The forest alone would spend most of the suite's time on its 500 trees in each fold.
-    from flimfast.regression import estimators
-
+    training = pytest.importorskip("flimfast.training.regression")
+    # With 2,000 epochs and 500 trees in each fold, this test would take most of the suite's time.
+    monkeypatch.setattr(training, "CurveNetwork", partial(training.CurveNetwork, epochs=300))
     forest = estimators.RandomForestRegressor
     monkeypatch.setattr(
         estimators, "RandomForestRegressor", lambda **s: forest(**s).set_params(n_estimators=25)
@@ -92,7 +95,8 @@ def test_all_six_models_learn_the_dose_and_predict_new_files(experiment, tmp_pat
     scores = read_table(tmp_path / "out" / "scores.csv")
     assert list(scores.columns[:5]) == ["model", "test_r2", "test_mae", "cv_r2", "cv_mae"]
     assert tuple(scores["model"]) == SIX
-    assert (scores[["test_r2", "cv_r2"]] > 0.7).all(axis=None)
+    least = np.where(scores["model"] == "forest", 0.7, 0.9)
+    assert (scores[["test_r2", "cv_r2"]].min(axis=1) > least).all()
 
     new = [write_ptu(tmp_path / f"new{dose}.ptu", dose, 100 + dose) for dose in (20, 80)]
     for name in SIX:
