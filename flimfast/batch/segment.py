@@ -92,6 +92,11 @@ class SegmentJob(Job):
         """The cursors that the settings spell out."""
         return [_cursor(text) for text in self.cursor or ()]
 
+    @cached_property
+    def masked(self) -> Any:
+        """The image that ``mask`` names, or None."""
+        return None if self.mask is None else read_image(self.mask)
+
     @property
     def shares(self) -> bool:
         return self.share_clusters
@@ -162,7 +167,7 @@ class SegmentJob(Job):
         return Outcome(channels, axes=axes, pixel_size=size, notes=notes, files=files)
 
     def _analyse(self, image: _Image, shared: dict[int, ClusterModel]) -> Channel:
-        phasor, mask = image.phasor, self.mask and read_image(self.mask)
+        phasor, mask = image.phasor, self.masked
         parts = segment(phasor, mask=mask, model=shared.get(image.channel), **self.options)
         tables = {}
         if self.compare or self.true_mask or self.true_threshold is not None:
@@ -204,7 +209,7 @@ class SegmentJob(Job):
 
     def _samples(self, path: Path, data: Phasor | Recording) -> list[tuple[int, Sample, Any]]:
         level, size = self.options["threshold"], self.options["filter_size"]
-        mask, samples = self.mask and read_image(self.mask), []
+        mask, samples = self.masked, []
         for channel, phasor, *_ in self._images(data):
             filtered = prepare(phasor, level, size, mask, self.threads)[0]
             samples.append((channel, Sample.draw(filtered, self.seed), plot_frequency(phasor)))

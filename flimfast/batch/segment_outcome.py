@@ -35,7 +35,8 @@ def describe_channel(
         maps["cursors"] = cursor_labels(parts.phasor, cursors)
         shown += [panels.labels(maps["cursors"], title="Cursors")] * (parts.labels.ndim > 1)
 
-    clusters, arrays = dict(parts.columns), {"cluster_centres": parts.model.centres}
+    clusters = dict(parts.columns)
+    arrays: dict[str, Any] = {"cluster_centres": parts.model.centres}
     if fits is not None:
         clusters |= _fit_columns(fits, len(parts.model.centres))
         arrays |= {"cluster_decays": fits.decays, "cluster_decay_labels": fits.labels}

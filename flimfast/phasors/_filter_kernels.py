@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend.jit import kernel
-from flimfast.phasors._lanes import store, window_median
-from flimfast.phasors.weights import LANES
+from flimfast.phasors._lanes import LANES, store, window_median
 
 Floats = NDArray[np.float32]
 

@@ -1,21 +1,23 @@
 """Sixteen floats as one value in Numba kernels. LLVM maps them on the machine's own vectors.
 
 Left to itself, LLVM folds its vectors to one number at the end of every loop and reads no memory
-ahead, which makes the phasor transform twice as slow. Nor does it keep a filter's window in registers.
+ahead, which makes the phasor transform twice as slow. Nor does it keep a filter's window in
+registers.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
 
-from flimfast.phasors.weights import LANES
+from flimfast.phasors.weights import STEP
 
+LANES = 2 * STEP
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 _extending: Any = extending
@@ -41,6 +43,10 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(lanes))(list(lanes)))
+
+
 @_intrinsic
 def zero(typing: Any) -> Any:
     """Return zeros."""
@@ -48,16 +54,20 @@ def zero(typing: Any) -> Any:
 
 
 @_intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    """Return the values of a contiguous float32 or unsigned array from a flat index on."""
+def load_pair(typing: Any, array: Any, first: Any, second: Any) -> Any:
+    """Return two runs of eight from flat indices of a contiguous float32 or unsigned array."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        pointer = builder.bitcast(_address(context, builder, array, *args), stored.as_pointer())
-        values = builder.load(pointer, align=1)
-        return values if array.dtype == _types.float32 else builder.uitofp(values, _VECTOR)
+        stored, halves = ir.VectorType(context.get_data_type(array.dtype), STEP), []
+        for index in args[1:]:
+            pointer = _address(context, builder, array, args[0], index)
+            half = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=1)
+            if array.dtype != _types.float32:
+                half = builder.uitofp(half, ir.VectorType(ir.FloatType(), STEP))
+            halves.append(half)
+        return _shuffle(builder, halves[0], halves[1], range(LANES))
 
-    return _LANES(array, _types.intp), build
+    return _LANES(array, _types.intp, _types.intp), build
 
 
 @_intrinsic
@@ -92,23 +102,27 @@ def multiply_add(typing: Any, first: Any, second: Any, total: Any) -> Any:
 
 
 @_intrinsic
-def fold_eight(typing: Any, values: Any) -> Any:
-    """Return the sum of each of a tuple of eight, by folding them into one another."""
-    result = _types.UniTuple(_types.float32, 8)
+def fold_pairs(typing: Any, values: Any) -> Any:
+    """Return, for the first and for the second halves of eight values, the sum of each."""
+    eight = _types.UniTuple(_types.float32, 8)
+    result = _types.UniTuple(eight, 2)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def fold(a: Any, b: Any, left: list[int], apart: int) -> Any:
-            masks = (ir.VectorType(_INT, 8)([i + step for i in left]) for step in (0, apart))
-            return builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks))
+            right = [lane + apart for lane in left]
+            return builder.fadd(_shuffle(builder, a, b, left), _shuffle(builder, a, b, right))
 
-        parts = [builder.extract_value(args[0], k) for k in range(8)]
-        parts = [fold(part, part, list(range(8)), 8) for part in parts]
-        while len(parts) > 2:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [fold(a, b, [0, 2, 8, 10, 4, 6, 12, 14], 1) for a, b in pairs]
-        sums = fold(parts[0], parts[1], [0, 1, 2, 3, 8, 9, 10, 11], 4)
-        numbers = [builder.extract_element(sums, _INT(k)) for k in range(8)]
-        return context.make_tuple(builder, result, numbers)
+        def sums(half: range) -> Any:
+            parts = [builder.extract_value(args[0], k) for k in range(8)]
+            parts = [_shuffle(builder, part, part, half) for part in parts]
+            while len(parts) > 2:
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [fold(a, b, [0, 2, 8, 10, 4, 6, 12, 14], 1) for a, b in pairs]
+            folded = fold(parts[0], parts[1], [0, 1, 2, 3, 8, 9, 10, 11], 4)
+            numbers = [builder.extract_element(folded, _INT(k)) for k in range(8)]
+            return context.make_tuple(builder, eight, numbers)
+
+        return context.make_tuple(builder, result, [sums(range(STEP)), sums(range(STEP, LANES))])
 
     return result(values), build
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from flimfast.backend.jit import inlined, kernel, summing_kernel
 from flimfast.phasors import background
-from flimfast.phasors._lanes import add, fold_eight, load, multiply_add, prefetch, zero
-from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LANES, LATE, MIDDLE, SIGNAL
+from flimfast.phasors._lanes import add, fold_pairs, load_pair, multiply_add, prefetch, zero
+from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, SIGNAL, STEP
 
 Floats = NDArray[np.float32]
-_TILE = 128
-_AHEAD = 1536  # Bins to read ahead.
+_TILE = 128  # Even, so that an odd last pixel's twin has a place.
+_AHEAD = 2048  # Bins to read ahead.
 
 _own_background = inlined(background.own_background)
 _pixel_background = inlined(background.pixel_background)
@@ -22,51 +22,67 @@ _coordinate_scale = inlined(background.coordinate_scale)
 
 
 @inlined
+def _weights(packed: Floats, step: int, row: int) -> Any:
+    at = (4 * step + row) * STEP
+    return load_pair(packed, at, at)
+
+
+@inlined
 def _weigh(count: Any, packed: Floats, step: int, sums: Any) -> Any:
-    at = step * 4 * LANES
     return (
-        multiply_add(count, load(packed, at), sums[0]),
-        multiply_add(count, load(packed, at + LANES), sums[1]),
-        multiply_add(count, load(packed, at + 2 * LANES), sums[2]),
+        multiply_add(count, _weights(packed, step, 0), sums[0]),
+        multiply_add(count, _weights(packed, step, 1), sums[1]),
+        multiply_add(count, _weights(packed, step, 2), sums[2]),
     )
 
 
 @inlined
 def _stretch(
-    counts: NDArray[Any], at: int, packed: Floats, first: int, last: int, sums: Any
+    counts: NDArray[Any], at: tuple[int, int], packed: Floats, first: int, last: int, sums: Any
 ) -> Any:
-    """Return the plain sum of a stretch of one decay, and the weighted sums carried through it."""
+    """Return the plain sum of a stretch of bins, and the weighted sums carried through it."""
     total, step = zero(), first
     while step < last:
-        prefetch(counts, at + step * LANES + _AHEAD)
-        count = load(counts, at + step * LANES)
+        prefetch(counts, at[0] + 2 * step * STEP + _AHEAD)
+        count = load_pair(counts, at[0] + step * STEP, at[1] + step * STEP)
         total, sums = add(total, count), _weigh(count, packed, step, sums)
         step += 1
     return total, sums
+
+
+@inlined
+def _write(out: Floats, pixel: int, sums: Any, share: Any) -> None:
+    before, early, middle, late, after, signal, g, s = sums
+    out[INTENSITY, pixel] = (before + early) + (middle + late) + after
+    out[EARLY, pixel], out[MIDDLE, pixel] = early * share, middle * share
+    out[LATE, pixel], out[SIGNAL, pixel] = late * share, signal
+    out[FIRST_G, pixel], out[FIRST_G + 1, pixel] = g, s
 
 
 @kernel
 def _first_harmonic(
     counts: NDArray[Any], packed: Floats, start: int, length: int, out: Floats
 ) -> None:
-    """Fill the seven rows that one harmonic needs. The windows are stretches of the intensity."""
+    """Fill the seven rows that one harmonic needs. The windows are stretches of the intensity.
+
+    Two pixels are taken at a time, so that they share the load of each weight.
+    """
     bins = counts.shape[1]
-    steps, share = bins // LANES, np.float32(1 / max(length * LANES, 1))
-    for i in range(len(counts)):
-        at, sums = i * bins, (zero(), zero(), zero())
+    steps, share = bins // STEP, np.float32(1 / max(length * STEP, 1))
+    for i in range(0, len(counts), 2):
+        at, sums = (i * bins, min(i + 1, len(counts) - 1) * bins), (zero(), zero(), zero())
         before, sums = _stretch(counts, at, packed, 0, start, sums)
         early, sums = _stretch(counts, at, packed, start, start + length, sums)
         middle, sums = _stretch(counts, at, packed, start + length, start + 2 * length, sums)
         late, sums = _stretch(counts, at, packed, start + 2 * length, start + 3 * length, sums)
         after, sums = _stretch(counts, at, packed, start + 3 * length, steps, sums)
-        if bins % LANES:
-            count = load(counts, at + bins - LANES)
+        if bins % STEP:
+            count = load_pair(counts, at[0] + bins - STEP, at[1] + bins - STEP)
             sums = _weigh(count, packed, steps, sums)
-            after = multiply_add(count, load(packed, (steps * 4 + 3) * LANES), after)
-        r = fold_eight((before, early, middle, late, after, sums[0], sums[1], sums[2]))
-        out[INTENSITY, i] = (r[0] + r[1]) + (r[2] + r[3]) + r[4]
-        out[EARLY, i], out[MIDDLE, i], out[LATE, i] = r[1] * share, r[2] * share, r[3] * share
-        out[SIGNAL, i], out[FIRST_G, i], out[FIRST_G + 1, i] = r[5], r[6], r[7]
+            after = multiply_add(count, _weights(packed, steps, 3), after)
+        one, two = fold_pairs((before, early, middle, late, after, sums[0], sums[1], sums[2]))
+        _write(out, i, one, share)
+        _write(out, i + 1, two, share)
 
 
 @summing_kernel
@@ -108,7 +124,7 @@ def transform_rows(
     early, middle, late = sums[EARLY], sums[MIDDLE], sums[LATE]
     for left in range(start, stop, _TILE):
         tile = counts[left : min(left + _TILE, stop)]
-        if counts.shape[1] >= LANES:
+        if counts.shape[1] >= STEP:
             _first_harmonic(tile, packed, windows[0], windows[1], sums)
         for row in others:
             _one_row(tile, weights[row], sums[row])

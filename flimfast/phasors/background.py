@@ -68,7 +68,9 @@ def probe_weights(table: Curve) -> Curve:
 def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Background:
     """Share out the pooled decay's background, from each pixel's sums under `probe_weights`."""
     usable = np.isfinite(sums[:, 0])
-    intensity, *windows, ripple = np.array((sums if usable.all() else sums[usable]).T, np.float64)
+    intensity, early, middle, late, ripple = np.array(
+        (sums if usable.all() else sums[usable]).T, np.float64
+    )
     pixels, total = len(intensity), float(intensity.sum())
     prior = before_calibration(table, calibration)._replace(spread=0.0)
     if total <= 0:
@@ -77,8 +79,8 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     prior = prior._replace(share=share)
     if pixels == 1 or prior.noise == _NEVER:
         return prior._replace(noise=_NEVER)
-    early, middle = (float(window.mean()) for window in windows[:2])
-    usual = (middle - share * total / pixels) / max(early - share * total / pixels, 1e-300)
+    level = share * total / pixels
+    usual = float(middle.mean() - level) / max(float(early.mean() - level), 1e-300)
     prior = prior._replace(usual=min(max(usual, 0.0), prior.slowest))
 
     # The variance for each count: 1 for photons, more for analogue detectors, 0 for a model.
@@ -91,19 +93,40 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     dim = intensity <= np.partition(intensity, (pixels - 1) // 2)[(pixels - 1) // 2]
     dimness = 1 - intensity[dim].mean() * pixels / total
     if dimness > 0.05 and share > 0:
-        own, variance = own_background(*(window[dim].mean() for window in windows), prior)
+        own, variance = own_background(
+            early[dim].mean(), middle[dim].mean(), late[dim].mean(), prior
+        )
         # Were all of the background dark counts, the dim half would have this much more.
-        gap = share * total / pixels * dimness
+        gap = level * dimness
         found = (own - share * intensity[dim].mean()) / gap
         error = variance / dim.sum() / gap**2
         dark = min(max((found + 0.5 * error) / (1 + error), 0.0), 1.0)
-        prior = prior._replace(level=dark * share * total / pixels, share=(1 - dark) * share)
+        prior = prior._replace(level=dark * level, share=(1 - dark) * share)
 
-    own, variance = own_background(*windows, prior)
+    if level > 0:
+        slack = 2 * _MODEL_ERROR / table.shape[1] / share
+        kept = max(_room_under_brief_decays(intensity, early, late, prior), 1 - slack)
+        prior = prior._replace(level=kept * prior.level, share=kept * prior.share)
+    own, variance = own_background(early, middle, late, prior)
     least = (_MODEL_ERROR / table.shape[1]) ** 2
     left = own - prior.level - prior.share * intensity
     excess = left @ left - (1.3 + chance / 2) * variance.sum()
     return prior._replace(spread=max(excess / (intensity @ intensity), least))
+
+
+def _room_under_brief_decays(
+    intensity: Curve, early: Curve, late: Curve, prior: Background
+) -> float:
+    """Return how much of the expected background fits under the end of the briefest decays.
+
+    They are chosen by their early window, so that noise in the late one does not lower the bound.
+    """
+    early_share = early / np.maximum(intensity, 1e-300) + (intensity < intensity.mean())
+    quarter = max(int((early_share < 1).sum()) // 4, 1)
+    brief = np.argpartition(early_share, quarter - 1)[:quarter]
+    expected = float((prior.level + prior.share * intensity[brief]).sum())
+    room = float(late[brief].sum()) + 2 * math.sqrt(prior.noise * abs(late[brief].sum()))
+    return min(max(room / expected, 0.0), 1.0) if expected > 0 else 1.0
 
 
 def _pooled_background(calibration: Calibration) -> float:
@@ -134,7 +157,8 @@ def _pooled_background(calibration: Calibration) -> float:
             precise=True,
         )
         richer = kernel(decay[None])
-        if richer["chi2"][0] < 0.8 * calibration.chi2 and np.isfinite(richer["background"][0]):
+        gain = (calibration.chi2 - richer["chi2"][0]) * bins / max(calibration.chi2, 1e-9)
+        if gain > 14 and np.isfinite(richer["background"][0]):
             level = float(richer["background"][0])
     return max(level, 0.0)
 

@@ -96,8 +96,8 @@ def fit_sample(
             # A continuum has no best division, and the last of 100 rounds is as good as any.
             warnings.simplefilter("ignore", ConvergenceWarning)
             centres, forms, owners = CLUSTERERS[method](points, groups, seed)
-    forms = np.ascontiguousarray(forms, np.float32)
-    model = ClusterModel(method, centres, forms, (owners + 1).astype(np.int32), frequency)
+    rounded = np.ascontiguousarray(forms, np.float32)
+    model = ClusterModel(method, centres, rounded, (owners + 1).astype(np.int32), frequency)
     return model.ordered(centres)[0]
 
 

@@ -40,7 +40,7 @@ class Circle:
     def contains(self, phasor: Phasor) -> NDArray[np.bool_]:
         """Return which pixels lie inside or on the circle."""
         one = on_host(phasor).select()
-        return np.square(one.g - self.g) + np.square(one.s - self.s) <= self.radius**2
+        return np.asarray(np.square(one.g - self.g) + np.square(one.s - self.s) <= self.radius**2)
 
 
 @dataclass(frozen=True, eq=False)

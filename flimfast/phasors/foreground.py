@@ -95,7 +95,7 @@ def split_foreground(image: Pixels) -> Split:
 def _measured(image: Pixels) -> Mask:
     """Return False for NaN, and for zeros that stand for no measurement and not for no photon."""
     known: Mask = np.isfinite(image)
-    lit = known & (image != 0)
+    lit: Mask = known & (image != 0)
     if lit.all() or not lit.any():
         return known
     ordered = sorted_sample(image[lit])

@@ -203,8 +203,8 @@ def describe_labels(phasor: Phasor, labels: Labels, count: int) -> dict[str, NDA
     """Return the columns of a segmentation's table, for labels from 1 to `count`."""
     from flimfast.phasors._cluster_kernels import sum_by_label
 
-    images = map(read_only, (labels, phasor.intensity, phasor.g, phasor.s))
-    area, light, g, s = sum_by_label(*images, count).T
+    owners, weights, g, s = map(read_only, (labels, phasor.intensity, phasor.g, phasor.s))
+    area, light, g, s = sum_by_label(owners, weights, g, s, count).T
     with np.errstate(invalid="ignore", divide="ignore"):
         mean, g, s = light / area, g / light, s / light
     centres = replace(phasor, intensity=mean, g=g, s=s)

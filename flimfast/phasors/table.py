@@ -20,7 +20,7 @@ from flimfast.phasors.background import (
     pixel_background,
 )
 from flimfast.phasors.coordinates import Phasor
-from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LANES, LATE, MIDDLE, SIGNAL, Curve
+from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, SIGNAL, STEP, Curve
 
 _GRAIN = 3_000_000  # Bins that are worth a thread.
 
@@ -46,9 +46,9 @@ class Table:
         self.totals = self.weights.sum(axis=1, dtype=np.float64)
         self.packed = _packed(self.weights[[SIGNAL, FIRST_G, FIRST_G + 1, INTENSITY]])
         early = np.flatnonzero(weights[EARLY])
-        whole = len(early) and early[0] % LANES == 0 and len(early) % LANES == 0
-        self.windows = (int(early[0]) // LANES, len(early) // LANES) if whole else (0, 0)
-        left = np.arange(len(weights)) > (FIRST_G + 1 if weights.shape[1] >= LANES else -1)
+        whole = len(early) and early[0] % STEP == 0 and len(early) % STEP == 0
+        self.windows = (int(early[0]) // STEP, len(early) // STEP) if whole else (0, 0)
+        left = np.arange(len(weights)) > (FIRST_G + 1 if weights.shape[1] >= STEP else -1)
         left[[EARLY, MIDDLE, LATE]] = len(early) and not whole
         self.others = np.flatnonzero(left).astype(np.int64)
         self.prior = Background(*map(float, background))
@@ -96,9 +96,9 @@ class Table:
 
 def _packed(rows: NDArray[np.float32]) -> NDArray[np.float32]:
     """Interleave rows a vector at a time, on cache lines. A last, part vector overlaps the rest."""
-    steps, rest = divmod(rows.shape[1], LANES)
-    padded = np.insert(rows, [steps * LANES] * (LANES - rest), 0, axis=1)
-    memory = np.empty(padded.size + LANES, np.float32)
+    steps, rest = divmod(rows.shape[1], STEP)
+    padded = np.insert(rows, [steps * STEP] * (STEP - rest), 0, axis=1)
+    memory = np.empty(padded.size + 16, np.float32)
     packed = memory[-memory.ctypes.data % 64 // 4 :][: padded.size]
-    packed[:] = padded.reshape(len(rows), -1, LANES).swapaxes(0, 1).ravel()
+    packed[:] = padded.reshape(len(rows), -1, STEP).swapaxes(0, 1).ravel()
     return packed

@@ -188,7 +188,7 @@ class PhasorPlan:
         weights = tables.plain_weights(self.bins, self._harmonics)
         if self._irf is None:
             return weights
-        curve, known = self._irf, 1.0
+        curve, known = self._irf, np.ones(len(self._harmonics), np.complex128)
         if isinstance(irf, Reference):
             curve = reference_curve(irf, self.timing, self.bins, channel)
             known = lifetime_phasor(irf.lifetime, self.frequency * np.array(self._harmonics))

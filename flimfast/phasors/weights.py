@@ -25,7 +25,7 @@ Curve = NDArray[np.float64]
 # follow for each harmonic.
 INTENSITY, EARLY, MIDDLE, LATE, SIGNAL, FIRST_G = range(6)
 
-LANES = 16  # Bins that the CPU kernel takes at a time.
+STEP = 8  # Bins that the CPU kernel takes at a time.
 
 _LIFETIMES = 32
 # The weights are made right for lifetimes up to a share of the window, trading bias against the
@@ -88,9 +88,12 @@ def _variance(rows: NDArray[Any], calibration: Calibration) -> float:
     """Return the variance of the pooled decay's phasor, from its denominator's and its own row."""
     if not calibration.components:
         return 0.0
-    decay = calibration.curve.clip(0) * calibration.fitted
-    signal, wave = rows - rows.sum(axis=1)[:, None] * (calibration.background / decay.sum())
-    total = (signal @ decay).real
+    removed = min(calibration.background, 0.0)  # A baseline was subtracted from the data.
+    decay = (calibration.curve - removed).clip(1e-100) * calibration.fitted
+    signal, wave = rows - rows.sum(axis=1)[:, None] * (
+        (calibration.background - removed) / decay.sum()
+    )
+    total = (signal @ decay).real or 1.0
     return float(np.abs(wave - signal * (wave @ decay / total)) ** 2 @ decay / total**2)
 
 
@@ -127,9 +130,9 @@ def _windows(calm: NDArray[np.bool_], pulse: NDArray[np.bool_]) -> Curve:
     # Short components should have died away, so a run that starts at the pulse loses a quarter.
     length = (last - first) // (4 if pulse[first - 1] and last - first > 3 else 3)
     # The CPU kernel gets windows of whole vectors for free.
-    steps = min(round(length / LANES - 0.1), (last // LANES - math.ceil(first / LANES)) // 3)
-    if steps > 0 and steps * LANES > 0.6 * length:
-        length, last = steps * LANES, last // LANES * LANES
+    steps = min(round(length / STEP - 0.3), (last // STEP - math.ceil(first / STEP)) // 3)
+    if steps > 0 and steps * STEP > 0.65 * length:
+        length, last = steps * STEP, last // STEP * STEP
     for k, window in enumerate(windows):
         window[last - (3 - k) * length : last - (2 - k) * length] = 1 / max(length, 1)
     return windows

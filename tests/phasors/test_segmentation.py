@@ -139,3 +139,17 @@ def test_each_capillary_keeps_its_own_label_for_any_seed(data):
         for label, interior in enumerate(interiors, 1):
             assert (labels[interior] == label).mean() >= 0.9, (method, seed, label)
     assert len(ff.segment(phasor).table) == 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(60))
+def test_any_image_gives_labels_that_agree_with_its_threshold(seed):
+    rng = np.random.default_rng(seed)
+    shape = tuple(rng.choice([1, 2, 5, 17, 40], rng.integers(0, 4)))
+    level = ndimage.gaussian_filter(rng.exponential(size=shape) ** 4, rng.choice([0, 2]))
+    intensity = rng.poisson(level * rng.choice([0.01, 1, 100])) * rng.choice([1e-6, 1, 1e6])
+    intensity = np.where(rng.random(shape) < rng.choice([0, 0.1, 0.9]), np.nan, intensity)
+    g, s = rng.normal(0.4, rng.choice([0, 0.05, 5]), (2, *shape))
+    phasor = ff.Phasor(intensity - rng.choice([0, 0, 3]), g, s)
+    parts = ff.segment(phasor, threshold=rng.choice(["auto", "auto", "kde", "abramson"]))
+    np.testing.assert_array_equal(parts.labels > 0, phasor.intensity > parts.threshold)

@@ -52,14 +52,17 @@ def test_bandwidth_is_no_less_than_the_step_of_counts(step):
 
 @pytest.mark.parametrize("contrast", [2.5, 6])
 def test_auto_beats_the_classic_rules_and_nears_the_best(contrast):
-    scores = {name: [] for name in ("auto", *CLASSIC)}
+    scores = {name: [] for name in ("auto", "kde", *CLASSIC, "best")}
     for condition in CONDITIONS:
         for background in BACKGROUNDS:
             image, mask = cells(condition, background, seed=7, size=160, contrast=contrast)
-            for name, each in scores.items():
-                each.append(jaccard(image > ff.threshold(image, name), mask))
-            assert scores["auto"][-1] >= 0.97 * best_jaccard(image, mask), (condition, background)
-    assert np.mean(scores.pop("auto")) > max(map(np.mean, scores.values()))
+            scores["best"].append(best_jaccard(image, mask))
+            for name in ("auto", "kde", *CLASSIC):
+                scores[name].append(jaccard(image > ff.threshold(image, name), mask))
+            assert scores["auto"][-1] >= 0.97 * scores["best"][-1], (condition, background)
+    means = {name: round(float(np.mean(each)), 3) for name, each in scores.items()}
+    print(contrast, means, "worst share:", np.divide(scores["auto"], scores["best"]).min().round(3))
+    assert means["auto"] > max(means[name] for name in ("kde", *CLASSIC))
 
 
 @pytest.fixture(scope="module")
