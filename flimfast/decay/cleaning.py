@@ -43,6 +43,8 @@ def remove_background(curve: Curve) -> Curve:
     first, last = int(lit[0]), int(lit[-1]) + 1
     recorded = curve[first:last]
     peak = int(recorded.argmax())
+    if recorded.min() >= 0 and recorded[recorded > 0].min() < 1e-8 * recorded[peak]:
+        return curve  # No measurement spans such a range: it was computed, with no background.
     width = int((recorded >= (recorded[peak] + recorded.min()) / 2).sum())
     before = recorded[: max(peak - math.ceil(1.5 * width), 0)]
     away = np.concatenate([before, recorded[peak + 4 * width :]])

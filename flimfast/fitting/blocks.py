@@ -39,18 +39,21 @@ def blocks(shape: tuple[int, ...], halo: int = 0) -> Iterator[Block]:
             yield Block((*image, padded), slice(start - first, stop - first), (*image, own))
 
 
-def tile_labels(shape: tuple[int, ...], tiles: int) -> NDArray[np.int32]:
-    """Number compact patches of a batch from 0, with at most ``tiles`` of them."""
-    if math.prod(shape) <= tiles:
-        return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-    columns = shape[-1] if len(shape) > 1 else 1
+def tile_labels(shape: tuple[int, ...], tiles: int) -> Iterator[tuple[Any, NDArray[np.int32]]]:
+    """Number at most ``tiles`` compact patches of a batch. Yield each band's index and labels."""
+    columns = max(shape[-1], 1) if len(shape) > 1 else 1
     rows = math.prod(shape) // columns
-    across = min(max(int(math.sqrt(tiles * columns / rows)), 1), columns, tiles)
+    across = min(max(int(math.sqrt(tiles * columns / max(rows, 1))), 1), columns, tiles)
     down = min(tiles // across, rows)
-    bands = (np.arange(rows) * down // rows * across).astype(np.int32)
-    return (bands[:, None] + (np.arange(columns) * across // columns).astype(np.int32)).reshape(
-        shape
-    )
+    by_row = (np.arange(rows) * down // max(rows, 1) * across).astype(np.int32)
+    by_column = (np.arange(columns) * across // columns).astype(np.int32)
+    by_row = by_row.reshape(*shape[:-1], -1) if len(shape) > 1 and rows else by_row
+    for block in blocks((*shape, 1)) if rows else ():
+        if len(shape) > 1:
+            parts = (np.broadcast_to(part, shape)[block.own] for part in (by_row, by_column))
+            yield block.own, np.add(*parts)
+        else:
+            yield block.own, by_row.reshape(shape)[block.own]
 
 
 def binned(counts: Array, radius: int) -> Array:

@@ -104,14 +104,16 @@ class FitPlan:
         counts, mask = self._checked(counts, mask)
         shape = counts.shape[:-1]
         most = max(min(most, (1 << 20) // self.bins, math.prod(shape)), 1)
-        labels = None if most == 1 else array_module(counts).asarray(tile_labels(shape, most))
-        sizes = np.array([math.prod(shape)])
-        if mask is not None:
-            labels = array_module(counts).where(mask, np.int32(0) if labels is None else labels, -1)
-        if labels is not None:
-            sizes = np.bincount(to_host(labels).ravel() + 1, minlength=most + 1)[1:]
-        decays = self.pool(counts, labels, most)[sizes > 0]
-        sizes = sizes[sizes > 0]
+        if most == 1 and mask is None:
+            decays, sizes = self.pool(counts), np.array([math.prod(shape)])
+        else:
+            decays, sizes = np.zeros((most, self.bins)), np.zeros(most, np.int64)
+            for band, labels in tile_labels(shape, most):
+                if mask is not None:
+                    labels = np.where(to_host(mask[band]), labels, -1)
+                decays += self.pool(counts[band], labels, most)
+                sizes += np.bincount(labels.ravel() + 1, minlength=most + 1)[1:]
+        decays, sizes = decays[sizes > 0], sizes[sizes > 0]
         model = Model(self.options, self._search(decays.sum(axis=0)), self._blank, int(sizes.sum()))
         even = len(sizes) and sizes.min() == sizes.max()
         return Patches(model, decays, float(sizes[0]) if even else None)
@@ -122,7 +124,7 @@ class FitPlan:
 
     def pool(self, counts: Array, labels: Array = None, regions: int = 1) -> Curve:
         """Return the summed decay of each label, corrected for pile-up if the plan does that."""
-        device = select_device(counts, None if on_gpu(counts) else self.device, self.device.threads)
+        device = select_device(counts) if on_gpu(counts) else self.device
         pulses = self.options.pulses
         if pulses is None:
             return pool_decays(device, counts, labels, regions, skip_saturated=True)

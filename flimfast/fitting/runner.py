@@ -84,8 +84,10 @@ class Runner:
     def _rescale(self, maps: Maps) -> None:
         """Least-squares weights are those of one photon, with a floor in the empty bins."""
         radius, share = self.model.options.binning, self.model.noisy_share
-        photons = binned(maps["intensity"][..., None], radius)[..., 0]
-        maps["chi2"] /= abs(photons).clip(1e-30) * np.float32(share)
+        intensity = maps["intensity"][..., None]
+        for padded, inner, own in blocks(intensity.shape, radius):
+            photons = binned(intensity[padded], radius)[inner][..., 0]
+            maps["chi2"][own] /= abs(photons).clip(1e-30) * np.float32(share)
         maps["lifetime_errors"] /= np.float32(share**0.5)
 
     @cached_property

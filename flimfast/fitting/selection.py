@@ -110,7 +110,7 @@ def _with_component(search: PooledSearch, best: Trial) -> Trial | None:
         if not best.deviance - richer.deviance > _needed(search, richer):
             break
         tail = math.exp(richer.instrument[TAIL]) * search.timing.bin_width
-        if richer.lifetimes.min() < max(1.001 * shortest, 2 * tail):
+        if richer.lifetimes.min() < max(1.001 * shortest, 3 * tail):
             continue
         # A component shorter than the response trades against the shift, and mends any flaw in
         # the response's shape. Unless it was asked for, it must explain nearly all the misfit.

@@ -35,7 +35,10 @@ def test_resampling_keeps_the_shape(width, error):
     assert abs(moved - response()).max() < error * moved.max()
 
 
-@pytest.mark.parametrize("clean", [response(), decay(0.1), np.eye(BINS)[7], np.arange(BINS) < 40])
+@pytest.mark.parametrize(
+    "clean",
+    [response(), gaussian_irf(FULL, BINS), decay(0.1), np.eye(BINS)[7], np.arange(BINS) < 40],
+)
 def test_a_clean_response_is_left_alone(clean):
     np.testing.assert_allclose(prepare_irf(clean, FULL, BINS), clean / clean.sum(), atol=1e-9)
 

@@ -25,7 +25,9 @@ def test_pooled_nadh(data):
 def test_beads(data):
     folder = data / "tcspc/skala"
     result = ff.fit(ff.read(folder / "beads.sdt", period=12.5), irf=ff.read(folder / "irf.csv"))
-    assert np.median(result.mean_lifetime[result.intensity > 200]) == pytest.approx(2.1, rel=0.1)
+    lifetime = np.median(result.mean_lifetime[result.intensity > 200])
+    print(f"\n{lifetime:.3f}")
+    assert lifetime == pytest.approx(2.1, rel=0.1)
 
 
 def test_neutrophils_agree_with_spcimage_and_scipy(data):
