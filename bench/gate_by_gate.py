@@ -6,13 +6,13 @@ from scipy.optimize import curve_fit
 
 
 def total_variation(spectrum, measured, weight, walsh, tolerance=1e-3, iterations=300):
-    """A non-negative image from some Hadamard coefficients, by the primal-dual method."""
+    """An image from some Hadamard coefficients, by the primal-dual method."""
     image = walsh @ spectrum @ walsh
-    down, across, floor = np.zeros((3, *image.shape), np.float32)
+    down, across = np.zeros((2, *image.shape), np.float32)
     primal = np.float32(0.05 * max(image.std() / weight, 1))
-    dual = 1 / (9 * primal)
+    dual = 1 / (8 * primal)
     for iteration in range(iterations):
-        pull = down + across - floor
+        pull = down + across
         pull[1:] -= down[:-1]
         pull[:, 1:] -= across[:, :-1]
         moved = walsh @ (image + primal * pull) @ walsh
@@ -23,11 +23,10 @@ def total_variation(spectrum, measured, weight, walsh, tolerance=1e-3, iteration
         shrink = np.maximum(np.sqrt(down * down + across * across) / weight, 1)
         down /= shrink
         across /= shrink
-        floor = np.minimum(floor + dual * ahead, 0)
         step, image = np.linalg.norm(new - image), new
         if iteration > 1 and step <= tolerance * np.linalg.norm(image):
             break
-    return image.clip(0)
+    return image
 
 
 def reconstruct(counts, instrument):

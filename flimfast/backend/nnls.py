@@ -19,7 +19,7 @@ def solve_nnls(device: Device, gram: Array, right: Array, bounded: int) -> Array
     xp, args = device.xp, _core.NnlsArgs()
     args.gram, args.right = (xp.ascontiguousarray(a, np.float64) for a in (gram, right))
     args.solution = solution = xp.empty(right.shape, np.float64)
-    args.problems, args.unknowns, args.bounded = *right.shape, bounded
+    (args.problems, args.unknowns), args.bounded = right.shape, bounded
     if not device.cuda:
         _core.run_nnls(args, device.cpu)
     elif len(right):

@@ -162,7 +162,9 @@ class ReconstructJob(Job):
         """Read a whole measurement as the inputs are read, and a single curve as it is."""
         if self.dark is None:
             return None
-        reading = {"bin_width": data.timing and data.timing.bin_width} | self.reading
+        reading = self.reading
+        if data.timing is not None:
+            reading.setdefault("bin_width", data.timing.bin_width)
         try:
             dark = read_measurement(
                 self.dark, layout="signed" if data.signed else "pairs", **reading

@@ -62,8 +62,9 @@ def simulated_file(
     With `scan`, the counts are each pixel's decay, as a scanning microscope records them.
     """
     timing, patterns = instrument.timing, instrument.patterns
+    more: dict[str, Any] = {}
     if scan:
-        counts, axes, more = instrument.scan(intensity, lifetime, rng, jitter), "YXH", {}
+        counts, axes = instrument.scan(intensity, lifetime, rng, jitter), "YXH"
     else:
         counts, axes = instrument.measure(intensity, lifetime, rng, jitter), "PSH"
         more = {"size": patterns.size, "pattern_index": patterns.index}

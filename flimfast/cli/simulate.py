@@ -52,10 +52,11 @@ def simulate(
     from flimfast.singlepixel.simulate import Instrument, glyph_scenes
 
     timing = Timing(period / bins if bin_width is None else bin_width, period)
-    instrument = Instrument(size, patterns, bins, timing, irf and read_irf(irf, timing))
+    instrument = Instrument(size, patterns, bins, timing, read_irf(irf, timing) if irf else None)
     check_file_size(instrument, scenes, scan)
     rng = np.random.default_rng(seed)
-    images = glyph_scenes(rng, scenes, size, glyphs and read_glyphs(glyphs), peak, lifetimes)
+    bank = read_glyphs(glyphs) if glyphs else None
+    images = glyph_scenes(rng, scenes, size, bank, peak, lifetimes)
     intensity, lifetime = (image[0] if scenes == 1 else image for image in images)
 
     alone = output.suffix.lower() == ".npz"

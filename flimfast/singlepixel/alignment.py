@@ -104,9 +104,10 @@ class Aligner:
         self._model: temporal.Response | Array | None = None
         if self.irf is None or (self.period is None and calibration is None):
             return
-        known = Timing(timing.bin_width, self.period)
+        # Without earlier pulses a long period does as well, and lets the table wrap round.
+        known = Timing(timing.bin_width, self.period or min(64 * bins * timing.bin_width, 1e9))
         finest = self.irf if fine_irf is None else fine_irf
-        if shift is None and bins >= _FEWEST_BINS_TO_ALIGN and self.period and not blurred:
+        if shift is None and bins >= _FEWEST_BINS_TO_ALIGN and not blurred:
             self._model = temporal.Response(device, finest, known, bins, self.lifetimes)
             return
         if shift is None:
@@ -121,6 +122,7 @@ class Aligner:
             return self._align_on_host(curve, variance)
         assert self.irf is not None
         valid = self.valid & _between_limits(xp, curve)
+        valid |= self.valid & (valid.sum(axis=1, keepdims=True) < 4)
         fit = self._fit(curve, variance, valid, self._model)
         shift = fit.shift * self.timing.bin_width + (self.shift or 0.0)
         return Alignment([self.irf], [self.period], shift, valid, fit.atoms, fit.photons)

@@ -27,10 +27,8 @@ class Maps:
     ----------
     images
         ``(scene, channel, size**2)`` in the scenes' subspace. Channel 0 is the intensity.
-    reading
-        The settings that the lifetimes were read with, or None where a method gave them itself.
-    read_in
-        ``(scene,)``: where that holds, if only for some scenes.
+    passes
+        How often the lifetimes were smoothed.
     gates
         ``(scene, size**2, bin)``, where a method made the image of every gate.
     """
@@ -38,8 +36,7 @@ class Maps:
     images: Array
     lifetime: Array
     error: Array
-    reading: dict[str, float] | None = None
-    read_in: Array | None = None
+    passes: float = 0
     gates: Array | None = None
 
 
@@ -73,16 +70,16 @@ def tvrecon(scenes: Scenes, weight: float) -> Maps:
         noise.ravel(),
         weight=0.5 * weight,
         adaptive=False,
+        nonnegative=False,  # Clipping each gate's noise would add up to a false background.
     )
     gates = xp.ascontiguousarray(gates.reshape(spectra.shape).swapaxes(1, 2))
     intensity = gates.sum(axis=2)
     lifetime = xp.full_like(intensity, np.nan)
     if scenes.aligner is not None:
-        # Each gate's clipped noise adds up to a floor, so the background is judged by the peak too.
-        floor = 3 * scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
-        signal = intensity > xp.maximum(floor, 0.03 * intensity.max(axis=1, keepdims=True))
+        floor = 2 * scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
+        signal = intensity > xp.maximum(floor, 0.06 * intensity.max(axis=1, keepdims=True))
         shifts, valid = to_host(scenes.shift), to_host(scenes.alignment.valid)
-        for scene in np.flatnonzero(to_host(scenes.finite)):
+        for scene in np.flatnonzero(to_host(scenes.finite)).tolist():
             irf, period = scenes.alignment.instrument(scene)
             fit = FitKernel(
                 device,
@@ -138,7 +135,7 @@ def _with_lifetimes(scenes: Scenes, images: Array, settings: dict[str, float]) -
     space = scenes.subspace()
     left = scenes.sampling.pixel_noise if settings is PLAIN else 0.0
     lifetime, error = read(scenes, images, space.mixes, *space.knots(images, left), settings)
-    return Maps(images, lifetime, error, settings)
+    return Maps(images, lifetime, error, settings["passes"])
 
 
 def _with_errors(scenes: Scenes, images: Array, lifetime: Array, passes: int) -> Maps:
@@ -147,7 +144,7 @@ def _with_errors(scenes: Scenes, images: Array, lifetime: Array, passes: int) ->
         return Maps(images, lifetime, lifetime)
     xp, longest = scenes.xp, np.float32(scenes.subspace().lifetimes[-1])
     error = _with_lifetimes(scenes, images, {"passes": passes}).error
-    return Maps(images, lifetime, xp.where(lifetime >= 0, xp.fmin(error, longest), np.nan))
+    return Maps(images, lifetime, xp.where(lifetime >= 0, xp.fmin(error, longest), np.nan), passes)
 
 
 def misfit(scenes: Scenes, images: Array) -> Array:

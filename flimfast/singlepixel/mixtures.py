@@ -84,26 +84,25 @@ def unmix(scenes: Scenes, maps: methods.Maps, lifetimes: Array) -> tuple[Array, 
     """Return the fractions by amplitude ``(scene, pixel, 2)`` and their error, and update `maps`.
 
     The share of the photons that have the longer lifetime comes from a least-squares fit in the
-    channels, whose noise is white. A network's mean lifetime gives that share as it is.
+    channels, whose noise is white.
     """
-    xp = scenes.xp
+    xp, known = scenes.xp, maps.lifetime >= 0
     short, long = lifetimes[:, :1], lifetimes[:, 1:]
-    gap = xp.maximum(long - short, 1e-6 * long)
-    share, error = ((maps.lifetime - short) / gap).clip(0, 1), maps.error / gap
-    share = xp.where((long == short) & (share >= 0), np.float32(0.5), share)
-    error = xp.where(long == short, share * np.inf, error)
-    if maps.reading is not None:
-        knots = xp.arange(2, dtype=np.float32)
-        ratios = xp.broadcast_to(knots, lifetimes.shape)
-        mixes = _photon_mixes(scenes, xp.where(lifetimes > 0, lifetimes, 1))
-        fitted, spread = methods.read(scenes, maps.images, mixes, ratios, knots, maps.reading)
-        # Where the two are too alike to be told apart, the mean lifetime stands as it is.
-        apart = gap > 0.05 * long
-        if maps.read_in is not None:
-            apart &= maps.read_in[:, None]
-        share, error = xp.where(apart, fitted, share), xp.where(apart, spread, error)
-        maps.lifetime = xp.where(apart, short + share * gap, maps.lifetime)
-        maps.error = xp.where(apart, error * gap, maps.error)
+    gap, knots = long - short, xp.arange(2, dtype=np.float32)
+    share, error = methods.read(
+        scenes,
+        maps.images * known[:, None],
+        _photon_mixes(scenes, xp.where(lifetimes > 0, lifetimes, 1)),
+        xp.broadcast_to(knots, lifetimes.shape),
+        knots,
+        {"passes": maps.passes},
+    )
+    # Where the two cannot be told apart, the mean lifetime stands and the split is open.
+    split = (gap > 0.05 * long) & (share >= 0)
+    maps.lifetime = xp.where(split, short + share * gap, maps.lifetime)
+    maps.error = xp.where(split, error * gap, maps.error)
+    open_split = xp.where(known, np.float32(0.5), np.float32(np.nan))
+    share, error = xp.where(split, share, open_split), xp.where(split, error, open_split * np.inf)
     amplitude = (1 - share) / short + share / long
     longer = share / long / amplitude
     return xp.stack([1 - longer, longer], -1), (error / (short * long * amplitude**2)).clip(0, 1)
@@ -118,5 +117,6 @@ def _photon_mixes(scenes: Scenes, lifetimes: Array) -> Array:
     ridge = xp.full((len(atoms), 1, 3), 1e-12)
     ridge[:, 0, 2] += (space.noise * scenes.size / scenes.plausible_background) ** 2
     rows = atoms.swapaxes(1, 2)
-    photons = xp.linalg.inv(rows @ atoms + xp.eye(3) * ridge) @ rows
+    gram = rows @ atoms
+    photons = xp.linalg.inv(gram + xp.eye(3) * (ridge + 1e-10 * gram)) @ rows
     return xp.stack([photons[:, 0] + photons[:, 1], photons[:, 1]], axis=1)

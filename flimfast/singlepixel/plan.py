@@ -79,7 +79,7 @@ class ReconstructPlan:
         self.timing, self.patterns, self.bins, self.method = timing, patterns, int(bins), method
         self.signed, self.device = bool(signed), select_device(None, device, threads)
         self._follows_data = device is None
-        self._settings = {
+        self._settings: dict[str, Any] = {
             **{"timing": timing, "patterns": patterns, "bins": bins, "irf": irf, "method": method},
             **{"signed": signed, "components": components, "lifetimes": lifetimes, "dark": dark},
             **{"flat": flat, "exposure": exposure, "shift": shift, "weight": weight},
@@ -92,7 +92,9 @@ class ReconstructPlan:
         self._sampling = Sampling(self.device, patterns, exposures, darks, use_sums)
         self._gain = None if flat is None else flat_field_gain(flat, patterns.size)
         self._shift, self._cover = shift, tuple(given[np.isfinite(given)])
-        self.irf = self.irf_source = self.calibration = self._aligner = self._fine_irf = None
+        self.calibration: Calibration | None = None
+        self._aligner: Aligner | None = None
+        self.irf = self.irf_source = self._fine_irf = None
         if timing is not None and bins > 1:
             self.irf = None if irf is None else prepare_irf(irf, timing, bins, channel)
             self._fine_irf = finer_irf(irf, timing, bins, channel)

@@ -181,8 +181,9 @@ def glyph_scenes(
             np.array_split(np.arange(size), min(size, n)) for n in rng.integers(1, 3, 2)
         )
         for cell in (np.ix_(rows, columns) for rows in down for columns in across):
-            glyph = draw_letters(rng, 1, max(28, size))[0] if bank is None else rng.choice(bank)
-            ink = np.rot90(glyph, rng.integers(4)) / max(glyph.max(), 1e-30)
+            stack = draw_letters(rng, 1, max(28, size)) if bank is None else bank
+            glyph = stack[rng.integers(len(stack))]
+            ink = np.rot90(glyph, int(rng.integers(4))) / max(glyph.max(), 1e-30)
             ink = (
                 _resampler(cell[0].size, len(ink)) @ ink @ _resampler(cell[1].size, ink.shape[1]).T
             )

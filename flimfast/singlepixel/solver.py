@@ -64,7 +64,6 @@ class Solver:
         values = {"method": method, "misfit": methods.misfit(scenes, maps.images)}
         if not scenes.sampling.knows_mean:
             maps.lifetime = maps.error = xp.full_like(maps.lifetime, np.nan)
-            maps.reading = None
         grid = scenes.subspace().grid
         bounds = grid[None, :: max(len(grid) - 1, 1)]
         if self.lifetimes is not None:
@@ -117,7 +116,6 @@ class Solver:
             for name in ("images", "lifetime", "error"):
                 getattr(maps, name)[~suited] = getattr(other, name)[~suited]
             codes[~suited] = METHODS.index("tv")
-            maps.reading, maps.read_in = other.reading, ~suited
         return maps, codes
 
     def _divide_by_flat_field(self, xp: Any, values: dict[str, Array]) -> None:

@@ -30,7 +30,7 @@ def lifetime_grid(
     """Return a logarithmic grid over the lifetimes that this instrument can tell apart, in ns."""
     window = bins * timing.bin_width
     span = min(timing.period or window, 4 * window)
-    shortest = min(span / 160, max(1.5 * timing.bin_width, pulse_width / 3))
+    shortest = min(span / 160, max(timing.bin_width / 2, pulse_width / 3))
     shortest = max(shortest, timing.bin_width / 6)
     return np.geomspace(min((shortest, *cover)), max((0.8 * span, *cover)), GRID)
 

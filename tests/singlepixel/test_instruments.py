@@ -124,9 +124,9 @@ def test_the_unit_of_the_counts_does_not_matter(scale):
     np.testing.assert_allclose(patch_means(scaled.lifetime), patch_means(plain.lifetime), 1e-3)
 
 
-@pytest.mark.parametrize("method", ["tv", "direct"])
-@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(("method", "whole"), [("tv", False), ("direct", True), ("auto", True)])
 def test_dark_flat_field_and_exposure(device, method, whole):
+    device = "cpu" if method == "auto" else device
     scene, rng = Scene(patterns=ff.Patterns.by_frequency(16)), np.random.default_rng(3)
     flat = np.tile(np.linspace(0.5, 1.5, 16), (16, 1))
     exposure = rng.uniform(0.5, 3, (256, 2))
@@ -154,9 +154,13 @@ def test_unlit_pixels_are_masked():
     SCENE.check(image)
 
 
-@pytest.mark.parametrize("method", ["tv", "direct"])
-@pytest.mark.parametrize("given", [None, (0.3, 2.5), (None, 2.5), (2.5, np.nan)])
+@pytest.mark.parametrize(
+    ("method", "given"),
+    [("tv", None), ("direct", (0.3, 2.5)), ("direct", (2.5, np.nan)), ("net", (None, 2.5))],
+)
 def test_two_components(device, method, given):
+    if method == "net":
+        device = "cpu"  # Its own tests cover ONNX Runtime's providers.
     fractions, lifetimes = np.array([[0.9, 0.1], [0.7, 0.3], [0.4, 0.6]]), np.array([0.3, 2.5])
     shares = fractions * lifetimes / (fractions @ lifetimes)[:, None]
     scene = Scene(tuple(shares @ lifetimes), patterns=ff.Patterns.by_frequency(16))

@@ -34,8 +34,9 @@ def test_a_call_with_out_allocates_less_than_half_a_frame(method):
     assert peak < counts.nbytes / 2
 
 
-def test_calibration_fixes_an_estimated_irf():
-    plan = SCENE.plan(irf=None)
+@pytest.mark.parametrize("period", [12.5, None])
+def test_calibration_fixes_an_estimated_irf(period):
+    plan = ff.ReconstructPlan(ff.Timing(12.5 / 256, period), SCENE.patterns, 256, method="tv")
     assert plan.calibrate(SCENE.counts()).irf_source == "estimated"
     late = Scene(shift=0.2)
     image = plan(late.counts())

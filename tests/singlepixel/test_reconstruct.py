@@ -178,3 +178,29 @@ def test_cupy_in_gives_cupy_out(gpu, options):
 def test_refusals(change, cause):
     with pytest.raises(ff.InputError, match=cause):
         SCENE.reconstruct(**{"counts": np.zeros((160, 2, 256))} | change)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_numbers_give_a_result_with_a_status(seed):
+    rng = np.random.default_rng(seed)
+    size, bins = rng.choice([1, 2, 4, 16]), int(rng.choice([3, 8, 17, 64, 133]))
+    patterns = ff.Patterns(size, rng.integers(0, size**2, rng.integers(1, size**2 + 3)))
+    shape, signed = (2, patterns.count, 2, bins), seed % 4 == 0
+    counts = (
+        rng.poisson(0.001, shape),
+        rng.normal(size=shape),
+        np.full(shape, 65535, np.uint16),
+        -rng.poisson(100 * 0.9 ** np.arange(bins), shape),
+        1e-30 * rng.random(shape),
+    )[seed % 5]
+    image = ff.reconstruct(
+        counts[:, :, 0] if signed else counts,
+        ff.Timing(12.5 / bins, rng.choice([12.5, 400, None])),
+        patterns,
+        np.eye(bins)[rng.integers(bins)] if bins > 3 else None,
+        ("tv", "direct", "auto")[seed % 3],
+        signed=signed,
+        components=int(rng.integers(1, 3)),
+    )
+    assert np.isfinite(image.decays()).all()
+    np.testing.assert_array_equal(np.isnan(image.lifetime), image.status >= Status.NOT_CONVERGED)
