@@ -1,5 +1,10 @@
 #include "csrc/photons.h"
 
+#include <type_traits>
+
+#define FF_TARGET tables
+#include "kernels/lanes.h"
+
 namespace flimfast {
 namespace {
 
@@ -7,19 +12,10 @@ namespace {
 constexpr Index kEventsAhead = 48;
 
 template <class Work>
-Index with_integers(int dtype, const void* data, const Work& work) {
-  switch (dtype) {
-    case kUint8:
-      return work(static_cast<const u8*>(data));
-    case kUint16:
-      return work(static_cast<const u16*>(data));
-    case kUint32:
-      return work(static_cast<const u32*>(data));
-    case kInt32:
-      return work(static_cast<const int*>(data));
-    default:
-      return work(static_cast<const long long*>(data));
-  }
+void with_integers(int dtype, const void* data, const Work& work) {
+  tables::with_dtype(dtype, data, [&](auto values) {
+    if constexpr (std::is_integral_v<std::remove_pointer_t<decltype(values)>>) work(values);
+  });
 }
 
 template <class Pixel, class MicroTime, class Count>
@@ -49,13 +45,15 @@ Index count(const PhotonArgs& args, const Pixel* pixels, const MicroTime* micro_
 }  // namespace
 
 Index count_photons(const PhotonArgs& args) {
-  return with_integers(args.pixel_dtype, args.pixels, [&](auto pixels) {
-    return with_integers(args.micro_time_dtype, args.micro_times, [&](auto micro_times) {
-      return args.counts_dtype == kUint32
-                 ? count(args, pixels, micro_times, static_cast<u32*>(args.counts))
-                 : count(args, pixels, micro_times, static_cast<double*>(args.counts));
+  Index outside = 0;
+  with_integers(args.pixel_dtype, args.pixels, [&](auto pixels) {
+    with_integers(args.micro_time_dtype, args.micro_times, [&](auto micro_times) {
+      outside = args.counts_dtype == kUint32
+                    ? count(args, pixels, micro_times, static_cast<u32*>(args.counts))
+                    : count(args, pixels, micro_times, static_cast<double*>(args.counts));
     });
   });
+  return outside;
 }
 
 }  // namespace flimfast

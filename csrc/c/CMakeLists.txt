@@ -23,6 +23,12 @@ elseif(NOT WIN32)
     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 endif()
 
+# GCC for Windows keeps wide vectors on a stack that it aligns to 16 bytes only.
+if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND TARGET flimfast_avx2)
+  target_compile_options(flimfast_avx2 PRIVATE -Wa,-muse-unaligned-vector-move)
+  target_compile_options(flimfast_avx512 PRIVATE -Wa,-muse-unaligned-vector-move)
+endif()
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/flimfast)
 install(TARGETS flimfast EXPORT flimfast)
 install(FILES ${PROJECT_SOURCE_DIR}/include/flimfast.h TYPE INCLUDE)

@@ -78,7 +78,7 @@ class LiveScene:
         records, count = self._as_records(counts), self.plan.patterns.count
         if first is not None and not (isinstance(first, Integral) and 0 <= first < count):
             raise InputError(f"first must be a place from 0 to {count - 1}, not {first!r}.")
-        batch = (slice(None),) * len(self.shape)
+        batch: Any = (slice(None),) * len(self.shape)
         with self._adding:
             start = self._next if first is None else int(first)
             stop = start + records.shape[len(batch)]

@@ -101,3 +101,16 @@ def test_more_than_2_to_the_31_counts():
     counts[0, 1], counts[-1, -1] = 3, 5
     pooled = pool_decays(select_device(None, "cpu"), counts)[0]
     assert (pooled[1], pooled[-1], pooled.sum()) == (3, 5, 8)
+
+
+def test_chunks_may_end_inside_a_group(device):
+    rng = np.random.default_rng(4)
+    counts, labels = (
+        np.asfortranarray(rng.integers(0, 99, (5, 7, 16), np.uint16)),
+        rng.integers(0, 3, (5, 7)),
+    )
+    device.chunk_bytes = 10 * 16 * 2
+    assert pool_groups(device, counts).tolist() == counts.sum(1).tolist()
+    np.testing.assert_array_equal(
+        pool_decays(device, counts, labels, 3), reference.pooled_decays(counts, labels, 3)
+    )

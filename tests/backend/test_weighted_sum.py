@@ -95,3 +95,11 @@ def test_more_than_2_to_the_31_counts():
     counts[0, 1], counts[-1, -1] = 3, 5
     sums = weighted_sum(select_device(None, "cpu"), counts, np.ones((1, 1024)))[:, 0]
     assert (sums[0], sums[-1], sums.sum()) == (3, 5, 8)
+
+
+def test_chunks_may_end_inside_a_group(device):
+    rng = np.random.default_rng(4)
+    counts, weights = rng.random((5, 7, 16), np.float32), rng.normal(size=(5, 2, 16))
+    whole = weighted_sum(device, counts, weights)
+    device.chunk_bytes = 10 * 16 * 4
+    np.testing.assert_array_equal(weighted_sum(device, np.asfortranarray(counts), weights), whole)

@@ -98,7 +98,7 @@ def test_fit(c, components, estimator):
     c.call("fit_defaults", byref(settings))
     settings.period, settings.shift, settings.first_bin, settings.end_bin = 12.5, 0.07, 4, 190
     settings.components, settings.estimator = components, estimator == "neyman"
-    fit = c.plan("fit", plan.calibration.irf, BINS, c_double(TIMING.bin_width), byref(settings))
+    fit = c.plan("fit", irf, BINS, c_double(TIMING.bin_width), byref(settings))
     outputs = [getattr(maps, name) for name in MAPS.split()]
     c.call("fit", fit, counts, DTYPES.index(counts.dtype), c_int64(50), *outputs)
     assert np.isfinite(maps.mean_lifetime).sum() == 49

@@ -134,3 +134,10 @@ def test_no_lines(device):
 def test_bad_input_names_its_cause(x, options, cause):
     with pytest.raises(InputError, match=cause):
         fwht(x, **options)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_counts_larger_than_a_chunk(device, axis):
+    x = np.abs(whole_numbers((64, 32))).astype(np.uint8)
+    device.chunk_bytes = 1000
+    np.testing.assert_array_equal(fwht(x, axis, device=device), reference.hadamard(x, axis))
