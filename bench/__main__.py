@@ -21,8 +21,9 @@ def measure(saved, selection):
     saved.parent.mkdir(parents=True, exist_ok=True)
     saved.unlink(missing_ok=True)
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    command = ["pytest", "-q", "bench", "-k", selection, f"--benchmark-json={saved.resolve()}"]
-    command += ["--benchmark-quiet"]
+    command = ["pytest", "-q", "bench", "-k", selection, f"--figures={saved.resolve()}"]
+    timings = saved.resolve().with_suffix(".timings.json")
+    command += ["--benchmark-quiet", f"--benchmark-json={timings}"]
     return subprocess.run(
         [sys.executable, "-m", *command], cwd=ROOT, env=os.environ | one_thread
     ).returncode
@@ -34,7 +35,7 @@ def read(saved):
 
 @app.command()
 def run(saved: Annotated[Path, typer.Argument()] = ROOT / "build/bench.json"):
-    """Run every benchmark, save the JSON, and rewrite the table and chart of the manual."""
+    """Run every benchmark, save figures and timings as JSON, and rewrite the table and chart of the manual."""
     status = measure(saved, "")
     publish(read(saved), ROOT / "docs")
     raise typer.Exit(status)

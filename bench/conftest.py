@@ -1,6 +1,9 @@
 """Times flimfast beside a peer in one run, and holds the ratio to its target."""
 
+import json
+import platform
 import time
+from pathlib import Path
 
 import pytest
 
@@ -91,16 +94,18 @@ def record(timed, figures):
     return run
 
 
-def pytest_benchmark_update_json(config, output_json):
-    machine, cpu, card = output_json["machine_info"], Device(), describe_gpu()
-    parts = [
-        f"{machine['cpu'].get('brand_raw', machine['machine'])} ({cpu.threads} cores, {cpu.cpu.target})",
-        f"{machine['system']}, Python {machine['python_version']}",
-    ]
-    if "CuPy" in card:
-        parts.insert(0, f"{card['GPU']}, CuPy {card['CuPy']}")
-    output_json["hardware"] = "; ".join(parts)
-    output_json["figures"] = config.stash.get(_FIGURES, [])
+def pytest_addoption(parser):
+    parser.addoption("--figures", type=Path, help="save the figures and the hardware as JSON")
+
+
+def hardware():
+    from pytest_benchmark.plugin import get_cpu_info
+
+    cpu, card = Device(), describe_gpu()
+    name = get_cpu_info().get("brand_raw", platform.machine())
+    parts = [f"{card['GPU']}, CuPy {card['CuPy']}"] if "CuPy" in card else []
+    parts += [f"{name} ({cpu.threads} cores, {cpu.cpu.target})"]
+    return "; ".join([*parts, f"{platform.system()}, Python {platform.python_version()}"])
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -109,5 +114,8 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def pytest_sessionfinish(session):
-    if session.exitstatus == 0 and any(map(misses_target, session.config.stash.get(_FIGURES, []))):
+    rows = session.config.stash.get(_FIGURES, [])
+    if saved := session.config.getoption("--figures", None):
+        saved.write_text(json.dumps({"hardware": hardware(), "figures": rows}, indent=1))
+    if session.exitstatus == 0 and any(map(misses_target, rows)):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -22,5 +22,5 @@ step tests python -m pytest -q -m gpu -n logical --maxprocesses 12 "${files[@]}"
 for tool in memcheck racecheck; do
     step "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 python -m tests.backend.every_kernel
 done
-step benchmarks python -m pytest -q -m gpu --benchmark-json "$logs/gpu.json" bench/test_gpu_*.py
+step benchmarks python -m pytest -q -m gpu --figures="$logs/gpu.json" bench/test_gpu_*.py
 exit $failed

@@ -50,7 +50,7 @@ class Device:
             threads = usable_cores()
         if not isinstance(threads, Integral) or threads < 1:
             raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
-        self.threads = min(int(threads), 1024)
+        self.threads: int = min(int(threads), 1024)
         try:
             self.cpu = _core.Cpu(self.threads, target)
         except ValueError as error:
