@@ -16,6 +16,7 @@ from flimfast.batch.job import Channel, Job, Outcome
 from flimfast.decay.irf import IrfLike, Reference
 from flimfast.decay.recording import Recording
 from flimfast.errors import InputError
+from flimfast.fitting.calibration import calibrate
 from flimfast.io import read_array, read_image, read_irf, read_measurement, read_pattern_index
 from flimfast.io.measurements import Measurement
 from flimfast.report import panels
@@ -99,16 +100,17 @@ class ReconstructJob(Job):
         channels = []
         for place, number in enumerate(data.channels):
             counts = data.counts[place] if several else data.counts
+            irf = self._irf(data, number)
             image = reconstruct(
                 counts,
                 data.timing,
                 patterns,
-                self._irf(data, number),
+                irf,
                 signed=data.signed,
                 dark=self._dark(data, number),
                 **self.options,
             )
-            channels.append(_describe(number, image, data.signed, self.decays))
+            channels.append(_describe(number, image, irf, data.signed, self.decays))
         if data.timing is not None:
             found |= {"bin_width_ns": data.timing.bin_width, "period_ns": data.timing.period}
         found |= {"size": patterns.size, "patterns": patterns.count, "signed": data.signed}
@@ -186,7 +188,9 @@ def _strength(data: Measurement) -> NDArray[np.float64]:
     return strength
 
 
-def _describe(number: int, image: Reconstruction, signed: bool, with_decays: bool) -> Channel:
+def _describe(
+    number: int, image: Reconstruction, irf: IrfLike | None, signed: bool, with_decays: bool
+) -> Channel:
     bins = image.full_field.shape[-1]
     if (image.status == Status.NOT_FINITE).all():
         raise InputError("The counts hold NaN or inf.")
@@ -203,7 +207,7 @@ def _describe(number: int, image: Reconstruction, signed: bool, with_decays: boo
         known = image.lifetime[np.isfinite(image.lifetime)]
         summary[f"median_{name}_ns"] = np.median(known) if known.size else np.nan
         found |= {"shift_ns": image.shift, "irf_source": image.irf_source}
-        shown.append(_decay_panel(image, signed))
+        shown.append(_decay_panel(image, irf, signed))
     if image.fractions is not None and image.lifetimes is not None:
         short, long = np.moveaxis(image.fractions, -1, 0)
         maps |= {"amplitude_fraction_1": short, "amplitude_fraction_2": long}
@@ -220,15 +224,15 @@ def _describe(number: int, image: Reconstruction, signed: bool, with_decays: boo
     return Channel(number, maps, found, summary, arrays=arrays, panels=shown, notes=_remarks(image))
 
 
-def _decay_panel(image: Reconstruction, signed: bool) -> panels.Panel:
-    """The brightest scene's full-field decay, summed over the pairs that each measured it."""
+def _decay_panel(image: Reconstruction, irf: IrfLike | None, signed: bool) -> panels.Panel:
+    """The brightest scene's full-field decay with a fit, which shows how well the IRF suits."""
     assert image.timing is not None
     totals = np.nan_to_num(image.full_field.sum(axis=-1), nan=-np.inf)
     scene = np.unravel_index(totals.argmax(), totals.shape)
-    pairs = 1 if signed else image.patterns.count
-    counts, model = pairs * image.full_field[scene], pairs * image.full_field_model[scene]
-    width, fitted = image.timing.bin_width, np.isfinite(model)
-    return panels.decay(counts, width, np.nan_to_num(model), fitted=fitted, title="Full field")
+    counts = image.full_field[scene].clip(0) * (1 if signed else image.patterns.count)
+    fit = calibrate(counts, image.timing, irf, poisson=0.5 < image.noise[scene] < 2)
+    width = image.timing.bin_width
+    return panels.decay(counts, width, fit.curve, fit.response, fit.fitted, title="Full field")
 
 
 def _remarks(image: Reconstruction) -> list[str]:

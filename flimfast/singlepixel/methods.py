@@ -142,9 +142,10 @@ def _with_errors(scenes: Scenes, images: Array, lifetime: Array, passes: int) ->
     """Give a method's own lifetimes the errors that the noise in its images implies."""
     if scenes.aligner is None:
         return Maps(images, lifetime, lifetime)
-    xp, longest = scenes.xp, np.float32(scenes.subspace().lifetimes[-1])
-    error = _with_lifetimes(scenes, images, {"passes": passes}).error
-    return Maps(images, lifetime, xp.where(lifetime >= 0, xp.fmin(error, longest), np.nan), passes)
+    xp, space = scenes.xp, scenes.subspace()
+    _, error = read(scenes, images, space.mixes, *space.knots(), {"passes": passes})
+    error = xp.where(lifetime >= 0, xp.fmin(error, np.float32(space.lifetimes[-1])), np.nan)
+    return Maps(images, lifetime, error, passes)
 
 
 def misfit(scenes: Scenes, images: Array) -> Array:

@@ -39,9 +39,8 @@ class Reconstruction:
         ``(...)``: how much later than the IRF the scene's pulse came, in ns.
     noise
         ``(...)``: the variance of the measurements over that of photon counting.
-    full_field, full_field_model
-        ``(..., time)``: the decay of the whole scene, and the fit that gave its shift. The fit is
-        NaN in the gates that were left out.
+    full_field
+        ``(..., time)``: the decay of the whole scene.
     lifetimes, fractions, fraction_errors
         With ``components=2``, else None: the scene's two lifetimes ``(..., 2)``, shortest first,
         each pixel's fractions by amplitude ``(..., size, size, 2)``, and the standard error of
@@ -58,7 +57,6 @@ class Reconstruction:
     shift: Array
     noise: Array
     full_field: Array
-    full_field_model: Array
     lifetimes: Array | None
     fractions: Array | None
     fraction_errors: Array | None

@@ -67,14 +67,6 @@ class Scenes:
         """Return the measurements in a few channels."""
         return self._subspace
 
-    def curve_model(self) -> Array:
-        """Return the fit to the full-field decay, with NaN in the gates that were left out."""
-        if self.aligner is None:
-            return self.xp.full_like(self.curve, np.nan)
-        aligned = self.alignment
-        model = (aligned.atoms[:, :, :-1] @ aligned.photons[:, :, None])[:, :, 0]
-        return self.xp.where(aligned.valid, model, np.nan)
-
     def differences(self, aligned: bool = False, rows: slice = slice(None)) -> Array:
         """Return each pattern minus its complement as float32 ``(scene, pattern, bin)``.
 

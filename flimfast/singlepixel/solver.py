@@ -44,7 +44,7 @@ class Solver:
         shapes: dict[str, tuple[int, ...]] = {
             **dict.fromkeys(("intensity", "lifetime", "lifetime_error", "status"), image),
             **dict.fromkeys(("misfit", "shift", "noise", "method"), ()),
-            **dict.fromkeys(("full_field", "full_field_model"), (bins,)),
+            "full_field": (bins,),
         }
         if self.lifetimes is not None:
             shapes |= {"lifetimes": (2,), "fractions": (*image, 2), "fraction_errors": image}
@@ -77,7 +77,6 @@ class Solver:
             "shift": scenes.shift,
             "noise": scenes.excess,
             "full_field": scenes.curve,
-            "full_field_model": scenes.curve_model(),
             "gates": maps.gates,
             "images": maps.images,
             "curves": scenes.subspace().curves,

@@ -58,6 +58,7 @@ class Subspace:
     mixes: Array
     shares: Array
     curves: Array
+    _ratios: Array | None = None
 
     def interpolate(self, table: Array, lifetimes: Array) -> Array:
         """Read a ``(scene, grid, k)`` table at ``(scene, n)`` lifetimes, as ``(scene, k, n)``."""
@@ -96,6 +97,15 @@ class Subspace:
         without it, so it counts only as far as the `images` hold the lifetimes apart. `noise` is
         what they have left, in units of the spectrum's.
         """
+        if self._ratios is None:
+            self._ratios = self._single_ratios()
+        ratios = self._ratios
+        if images is not None and self.curves.shape[2] >= _FEWEST_BINS_TO_SEE_MIXTURES:
+            mixed = self._mixedness(images, noise, ratios[:, ::KNOTS_PER_STEP])
+            ratios = ratios + mixed * (self.grid - ratios)
+        return ratios, self.grid
+
+    def _single_ratios(self) -> Array:
         xp, knots = self.xp, self.grid
         readings = self.mixes @ self.signatures.swapaxes(1, 2) @ self.refinement
         ratios = readings[:, 1] / xp.maximum(readings[:, 0], 0.05)
@@ -103,11 +113,7 @@ class Subspace:
         rising = xp.zeros_like(ratios)
         rising[:, 1:] = steps.cumsum(axis=1)
         usual = xp.arange(len(ratios)), KNOTS_PER_STEP * self.shares.argmax(axis=1)
-        rising += (ratios - rising)[usual][:, None]
-        if images is not None and self.curves.shape[2] >= _FEWEST_BINS_TO_SEE_MIXTURES:
-            mixed = self._mixedness(images, noise, rising[:, ::KNOTS_PER_STEP])
-            rising += mixed * (knots - rising)
-        return rising, knots
+        return rising + (ratios - rising)[usual][:, None]
 
     def _mixedness(self, images: Array, noise: float, ratios: Array) -> Array:
         """Return the share of the variance of a scene's lifetimes that lies within its pixels."""

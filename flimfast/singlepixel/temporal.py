@@ -110,8 +110,9 @@ class Response:
         return shift
 
     def _gather(self, steps: Array) -> Array:
-        rows = self._rows - steps.astype(np.int64)[:, None]
-        return self.table.take(rows.clip(0, len(self.table) - 1), axis=0)
+        most = self.bins * self.phases
+        rows = self._rows - self.xp.fmax(self.xp.fmin(steps, most), -most).astype(np.int64)[:, None]
+        return self.table.take(rows, axis=0)
 
 
 def _steepest_rise(xp: Any, curve: Array, width: int) -> Array:
