@@ -20,6 +20,7 @@ PER_PHOTON = 3e-5
 _GROSS_MISFIT = 100 * PER_PHOTON
 # Sigmas in bins: of a response that bins sample well, and of one that lies within a bin.
 _RESOLVED_WIDTH, _SHARP_WIDTH = 1.3, 0.7
+_SHRUNKEN = math.log(0.6)
 
 
 def select_model(
@@ -106,7 +107,11 @@ def _with_component(search: PooledSearch, best: Trial) -> Trial | None:
         if abs(start.deviance - previous) < 1:  # Both starts led to one solution.
             break
         previous, goal = start.deviance, best.deviance - _needed(search, start)
-        richer = search.refine(start.instrument, *start.start, _precision(search), limits, goal)
+        instrument = start.instrument.copy()
+        if WIDTH in search.free and instrument[WIDTH] < _SHRUNKEN:
+            # A missing component can shrink an estimate into one bin, where it has no gradient.
+            instrument[WIDTH], goal = _SHRUNKEN, math.inf
+        richer = search.refine(instrument, *start.start, _precision(search), limits, goal)
         if not best.deviance - richer.deviance > _needed(search, richer):
             break
         tail = math.exp(richer.instrument[TAIL]) * search.timing.bin_width
@@ -173,6 +178,7 @@ def _without_the_rise(
     # A component that is over within a bin only mended the rise.
     mended = best.lifetimes.min() < search.timing.bin_width
     simpler = mended and len(other) < len(ladder) and gain > -_needed(rest, other[-1])
+    simpler &= sharp or len(other) == 1
     return (rest, other) if better or simpler else (search, ladder)
 
 

@@ -127,6 +127,17 @@ def test_an_estimated_response_has_a_tail(lifetime):
     assert "estimated" in result.notes[0]
 
 
+@pytest.mark.parametrize("centre", np.linspace(0.5, 0.54, 6))
+def test_an_estimate_does_not_collapse_on_a_mixture(centre):
+    timing = ff.Timing(0.048, 13.168)
+    counts = draw(
+        [1.9e6, 7e6] @ gaussian_decays([0.08, 1.13], timing, 274, centre, 0.12), dtype=int
+    )
+    found = ff.fit(counts + 5000, timing).calibration
+    np.testing.assert_allclose(found.lifetimes, [0.08, 1.13], rtol=0.04)
+    assert found.fitted.all()
+
+
 def test_bins_at_the_converter_limits_are_left_out():
     gain = np.r_[[0] * 9, 0.2, 0.6, [1] * 226, 1.8, 0.7, 0.3, [0] * 16]
     result = ff.fit(draw((3000 * decay(3, centre=2) + 1) * gain, (1000,)), FULL, response())
