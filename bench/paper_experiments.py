@@ -5,35 +5,31 @@ a measured IRF and MNIST's test digits. Without it, the IRF is Gaussian and lett
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from skimage.metrics import structural_similarity
 
 import flimfast as ff
+from bench.unseen_scenes import Setup
 from flimfast.io import read_irf
 from flimfast.singlepixel.glyphs import draw_letters
-from flimfast.singlepixel.simulate import Instrument, glyph_scenes
+from flimfast.singlepixel.simulate import glyph_scenes
 
 METHODS = "net", "netflics", "tv", "tvrecon"
 LEVELS = (25, 100), (100, 400), (400, 1600)
+DYES = 0.48, 0.6, 0.48, 0.6, 0.48, 0.6
 REPEATS = 10
+PAPER = Setup()
 
 
-def results(instrument, counts, **options):
+def results(instrument, counts):
     """Yield each method that takes this instrument, with its result."""
-    paper = (instrument.size, instrument.patterns.count, instrument.timing) == (
-        32,
-        512,
-        PAPER.timing,
-    )
+    paper = instrument.patterns.count == 512 and instrument.timing == PAPER.timing
     for method in METHODS:
         if (method != "netflics" or paper) and (method != "tvrecon" or instrument.size == 32):
-            given = counts, instrument.timing, instrument.patterns, instrument.irf
-            yield method, ff.reconstruct(*given, method=method, **options)
-
-
-PAPER = Instrument()
+            yield method, instrument.reconstruct(counts, method)
 
 
 def table(title, header, rows):
@@ -89,15 +85,15 @@ def letters(instrument):
     return 600 * np.tensordot(ink, instrument.decays([0.48, 0.84, 0.47]), (0, 0)), ink > 0
 
 
-def wells(instrument):
+def wells(instrument, lifetimes=(0.48,) * 6):
     places = [(y, x) for y in (0.3, 0.7) for x in (0.18, 0.5, 0.82)]
     regions = np.array([ellipse(32, y, x, 0.12, 0.12) < 1 for y, x in places])
-    intensity = np.tensordot(1600 / 2.0 ** np.arange(6), regions, 1)
-    return intensity[..., None] * instrument.decays(0.48), regions
+    decays = 1600 / 2.0 ** np.arange(6)[:, None] * instrument.decays(lifetimes)
+    return np.tensordot(regions, decays, (0, 0)), regions
 
 
 def organs(instrument):
-    """The donor has 1.0 ns, and 0.3 ns under FRET: 45% of the liver's photons, 10% in the bladder."""
+    """FRET shortens 1.0 ns to 0.3 ns for 45% of the liver's photons and 10% of the bladder's."""
     distances = ellipse(32, 0.32, 0.5, 0.2, 0.32), ellipse(32, 0.78, 0.5, 0.12, 0.13)
     glows = np.array(
         [peak * (1 - d).clip(0) for peak, d in zip((400, 900), distances, strict=True)]
@@ -127,17 +123,18 @@ def main():
     for title, scene, patterns, truths in (
         ("The RPI letters", letters, 512, ["R, 0.48", "P, 0.84", "I, 0.47"]),
         ("Six wells of 0.48 ns", wells, 512, [f"{1600 >> k:,} photons" for k in range(6)]),
+        ("The same wells with two dyes", partial(wells, lifetimes=DYES), 512, map(str, DYES)),
         ("A liver and a bladder, 400 patterns", organs, 400, ["Liver, 0.685", "Bladder, 0.93"]),
     ):
         rows = []
         for name, (timing, irf) in optics.items():
-            instrument = Instrument(32, patterns, 256, timing, irf)
+            instrument = Setup(32, patterns, 256, timing, irf)
             rows += region_rows(rng, name, instrument, *scene(instrument))
         table(title, ["IRF", "Method", *truths], rows)
 
     rows = []
     for patterns in (1800, 200):
-        instrument = Instrument(128, patterns, 256, *list(optics.values())[-1])
+        instrument = Setup(128, patterns, 256, *list(optics.values())[-1])
         rows += glyph_rows(rng, f"{patterns:,}", instrument, glyphs, 20, (25, 1600))
     table("128 x 128 pixels", ["Patterns", "Method", *scores], rows)
 

@@ -58,22 +58,26 @@ def test_net_at_other_sizes(compare, size, patterns, bins):
 
 
 MEMORY = """
-import resource, sys, numpy as np, flimfast as ff
+import re, sys, numpy as np, flimfast as ff
 from flimfast.singlepixel.simulate import Instrument
-size, scenes = map(int, sys.argv[1:])
+def held(name):  # getrusage would report the parent's peak
+    return 1024 * int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+size, scenes, threads = map(int, sys.argv[1:])
 instrument = Instrument(size, size**2 // 8, 32, ff.Timing(12.5 / 32, 12.5))
 one = instrument.measure(np.full((size, size), 50.0), 1.0, np.random.default_rng(0))
-counts = np.stack([one] * scenes)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-plan = ff.ReconstructPlan(instrument.timing, instrument.patterns, 32, instrument.irf, "net")
-output = sum(array.nbytes for array in plan(counts)._arrays.values())
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before - output) / 1e6)
+counts, before = np.stack([one] * scenes), held("VmRSS")
+given = counts, instrument.timing, instrument.patterns, instrument.irf
+output = sum(a.nbytes for a in ff.reconstruct(*given, "net", threads=threads)._arrays.values())
+print((held("VmHWM") - before - output) / 1e6)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
-@pytest.mark.parametrize(("size", "scenes"), [(32, 2000), (256, 16)])
-def test_memory_beyond_input_and_output(record, timed, size, scenes):
-    command = [sys.executable, "-c", MEMORY, str(size), str(scenes if timed else 2)]
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("size", "scenes", "threads"), [(32, 1000, 2), (32, 1000, 32), (256, 32, 32)]
+)
+def test_memory_beyond_input_and_output(record, timed, size, scenes, threads):
+    command = [sys.executable, "-c", MEMORY, *map(str, (size, scenes if timed else 2, threads))]
     megabytes = float(subprocess.run(command, capture_output=True, check=True).stdout)
-    record(f"`net`, {scenes} x {size} x {size}: extra memory", megabytes, "MB", at_most=500)
+    work = f"`net`, {scenes:,} x {size} x {size}, {threads} threads: extra memory"
+    record(work, megabytes, "MB", at_most=500)

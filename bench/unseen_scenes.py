@@ -15,10 +15,21 @@ from skimage.transform import resize
 import flimfast as ff
 from flimfast.decay.simulate import gaussian_irf
 from flimfast.io import read_irf
-from flimfast.singlepixel.simulate import Instrument
+from flimfast.singlepixel.simulate import PAPER_TIMING, Instrument
 
 PICTURES = "camera", "cell", "coins", "immunohistochemistry", "hubble_deep_field", "text"
 METHODS = "tv", "auto"
+
+
+class Setup(Instrument):
+    """An instrument that reconstructs with its IRF as recorded, as a user would."""
+
+    def __init__(self, size=32, patterns=None, bins=256, timing=PAPER_TIMING, irf=None):
+        super().__init__(size, patterns, bins, timing, irf)
+        self.recorded_irf = self.irf if irf is None else irf
+
+    def reconstruct(self, counts, method):
+        return ff.reconstruct(counts, self.timing, self.patterns, self.recorded_irf, method)
 
 
 def picture(name, size):
@@ -49,8 +60,7 @@ def errors(result, intensity, lifetime, objects):
 
 def compare(instrument, counts, intensity, lifetime, objects):
     """Return the errors of each method, and whether `auto` took the network."""
-    given = counts, instrument.timing, instrument.patterns, instrument.irf
-    results = [ff.reconstruct(*given, method=method) for method in METHODS]
+    results = [instrument.reconstruct(counts, method) for method in METHODS]
     found = [errors(result, intensity, lifetime, objects) for result in results]
     return [*np.transpose(found).ravel(), results[1].method == "net"]
 
@@ -70,42 +80,42 @@ def on_pictures(rng, instrument, photons=200, lifetimes=(0.5, 2.0), quenched=0.0
 
 
 def on_neutrophils(rng, data, size, patterns):
-    """The truth is each pixel's two-component fit, in the brighter half of the image."""
+    """The truth is a fit of two shared lifetimes, in the brightest fifth of the image."""
     recording = ff.read(data / "tcspc/skala/neutrophils.sdt", period=12.5)
     irf = read_irf(data / "tcspc/skala/neutrophils_irf.asc", recording)
     cube = recording.counts.reshape(size, 256 // size, size, 256 // size, -1).sum((1, 3))
-    fit = ff.fit(cube.astype(np.uint32), recording.timing, irf, components=2)
-    instrument = Instrument(size, patterns, cube.shape[-1], recording.timing, irf)
+    fit = ff.fit(cube.astype(np.uint32), recording.timing, irf, components=2, shared=True)
+    instrument = Setup(size, patterns, cube.shape[-1], recording.timing, irf)
     intensity, lifetime = cube.sum(-1), fit.intensity_weighted_lifetime
-    objects = (intensity > np.median(intensity)) & np.isfinite(lifetime)
+    objects = (intensity > np.quantile(intensity, 0.8)) & np.isfinite(lifetime)
     return [compare(instrument, instrument.measure_decays(cube, rng), intensity, lifetime, objects)]
 
 
 def cases(rng, data):
     """Yield each case's name and its rows."""
-    paper = Instrument()
-    for photons in (2, 20, 200, 2000, 50_000):
+    paper = Setup()
+    for photons in (2, 20, 200, 2000, 5000, 50_000):
         yield f"{photons:,} photons a pixel", on_pictures(rng, paper, photons)
     yield "0.1 to 0.4 ns", on_pictures(rng, paper, lifetimes=(0.1, 0.4))
     yield "2 to 6 ns", on_pictures(rng, paper, lifetimes=(2, 6))
     yield "Two components", on_pictures(rng, paper, lifetimes=(1.5, 3), quenched=0.4)
     yield "30% background light", on_pictures(rng, paper, ambient=0.3)
     for size, count in (16, 128), (32, 100), (32, 1024), (64, 1024), (128, 1800), (128, 200):
-        yield f"{size} x {size}, {count:,} patterns", on_pictures(rng, Instrument(size, count))
+        yield f"{size} x {size}, {count:,} patterns", on_pictures(rng, Setup(size, count))
     quick = ff.Timing(12.5 / 64, 12.5)
-    yield "256 x 256, 8,192 patterns", on_pictures(rng, Instrument(256, 8192, 64, quick))
+    yield "256 x 256, 8,192 patterns", on_pictures(rng, Setup(256, 8192, 64, quick))
     scattered = ff.Patterns(32, np.append(0, 1 + rng.permutation(1023)[:511]))
-    yield "512 random patterns", on_pictures(rng, Instrument(32, scattered))
+    yield "512 random patterns", on_pictures(rng, Setup(32, scattered))
     natural = ff.Patterns(32, np.arange(512))
-    yield "The first 512 natural rows", on_pictures(rng, Instrument(32, natural))
+    yield "The first 512 natural rows", on_pictures(rng, Setup(32, natural))
     for bins, width, period, fwhm in (16, 0.5, 12.5, 0.6), (1024, 0.025, 50, 0.08):
         timing = ff.Timing(width, period)
-        instrument = Instrument(32, 512, bins, timing, gaussian_irf(timing, bins, 1.5, fwhm))
+        instrument = Setup(32, 512, bins, timing, gaussian_irf(timing, bins, 1.5, fwhm))
         yield f"{bins:,} gates of {width} ns, period {period} ns", on_pictures(rng, instrument)
     if data:
         timing = ff.Timing(0.0326, 12.5)
         irf = read_irf(data / "single-pixel/unmix-me/irf.mat", timing)
-        yield "Measured IRF", on_pictures(rng, Instrument(32, 512, 256, timing, irf))
+        yield "Measured IRF", on_pictures(rng, Setup(32, 512, 256, timing, irf))
         for size, count in (32, 512), (64, 2048):
             yield f"Neutrophils, {size} x {size}", on_neutrophils(rng, data, size, count)
 

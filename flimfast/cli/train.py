@@ -72,7 +72,7 @@ def train(
     """Train a reconstruction network on simulated scenes.
 
     'net' serves any instrument, and is shipped ready. 'netflics' is the paper's network, and serves
-    the one instrument that it is trained for. The same command again resumes a run that was cut off.
+    the one instrument that it is trained for. Repeat a command to resume its run.
     """
     optics: dict[str, Any] = _given(
         size=size, patterns=patterns, bins=bins, bin_width=bin_width, period=period, irf=irf
@@ -89,13 +89,11 @@ def train(
         raise InputError(
             f"Training needs {', '.join(missing)}. Install flimfast with its 'train' extra."
         )
-    import torch
-
     from flimfast.batch.simulate import read_glyphs
     from flimfast.training import networks
 
     if threads:
-        torch.set_num_threads(threads)
+        networks.use_threads(threads)
     settings = own[network] | _given(epochs=epochs, minutes=minutes, batch=batch, start=start)
     settings |= {"seed": seed, "device": device, "glyphs": glyphs and read_glyphs(glyphs)}
     with _shown() as progress:

@@ -52,7 +52,7 @@ def curves_figure(epochs: Sequence[Mapping[str, float]]) -> Figure:
         for part, colour in zip(("training", "validation"), CURVE_COLOURS, strict=False):
             values = [epoch[f"{part}_{key}"] for epoch in epochs]
             axes.plot(range(1, len(epochs) + 1), values, ".-", color=colour, label=part)
-        axes.set(title=title, xlabel="Epoch", yscale="linear" if key == "loss" else "log")
+        axes.set(title=title, xlabel="Epoch", ylim=(None if key == "loss" else 0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     row[0].legend(frameon=False)
     return figure

@@ -70,7 +70,8 @@ def export(
     proto = program.model_proto
     graph = proto.graph
     # The exporter's notes hold stack traces, with the paths of the machine that trained.
-    for part in (proto, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [proto, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         del part.metadata_props[:]
     del graph.value_info[:]
     _halve_weights(graph)

@@ -47,6 +47,11 @@ class Trained:
     export_error: float
 
 
+def use_threads(count: int) -> None:
+    """Limit PyTorch's threads on the CPU, for the whole process."""
+    torch.set_num_threads(count)
+
+
 def with_letters(glyphs: NDArray[np.uint8] | None, count: int) -> NDArray[np.uint8]:
     """Return the glyphs with a fifth as many drawn letters, or else `count` letters."""
     rng = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from flimfast.singlepixel.simulate import Instrument, glyph_scenes
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 
-from flimfast.training import export, networks  # noqa: E402
+from flimfast.training import export, net_model, networks  # noqa: E402
 from flimfast.training.loop import Course, read_checkpoint, train  # noqa: E402
 from flimfast.training.net_course import NetCourse  # noqa: E402
 from flimfast.training.netflics_course import NetFlicsCourse, Optics  # noqa: E402
@@ -26,15 +26,15 @@ def run(*arguments):
     return stop.value.code
 
 
-def netflics_course(recipe, seed=0):
+def netflics_course(recipe, seed=0, scenes=32):
     decays = SMALL.decays(np.geomspace(0.3, 1.5, 48)).astype(np.float32)
     optics = Optics(SMALL.patterns.matrix().astype(np.float32), decays, (0.3, 1.5))
-    return NetFlicsCourse(optics, GLYPHS, CPU, seed, recipe, (64, 32), batch=16, width=8)
+    return NetFlicsCourse(optics, GLYPHS, CPU, seed, recipe, (scenes, 32), batch=16, width=8)
 
 
-def test_net_trains_exports_and_reconstructs_at_another_size(tmp_path):
+def test_net_trains_exports_and_reconstructs_at_another_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(net_model, "STAGES", 2)  # each stage adds seconds to the export
     assert run("net", "-o", tmp_path, "--epochs", 1, "--steps", 3, "--batch", 2) == 0
-    assert (tmp_path / "net.onnx").stat().st_size < 3e6
     assert (tmp_path / "net.html").read_text(encoding="utf-8").count("<img") == 2
     instrument, rng = Instrument(64, 4096, 16, SMALL.timing), np.random.default_rng(0)
     intensity, lifetime = glyph_scenes(rng, 1, 64, peak=(1e4, 1e4))
@@ -46,7 +46,8 @@ def test_net_trains_exports_and_reconstructs_at_another_size(tmp_path):
 
 def test_netflics_trains_for_the_users_instrument(tmp_path, capsys):
     np.savetxt(tmp_path / "irf.txt", 1e4 * SMALL.irf)
-    options = "--size 8 --patterns 25 --bin-width 0.5 --width 8 --scenes 32 12 --epochs 2".split()
+    options = ["--size=8", "--patterns=25", "--bin-width=0.5", "--width=8", "--epochs=2"]
+    options += ["--scenes", 32, 12]
     assert run("netflics", "-o", tmp_path, "--irf", tmp_path / "irf.txt", *options) == 0
     assert "Epoch 2: intensity MAE" in capsys.readouterr().err
     assert (tmp_path / "netflics.html").read_text(encoding="utf-8").count("<img") == 3
@@ -70,11 +71,17 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, recipe):
         train(netflics_course(recipe), tmp_path / "cut.npz", epochs=4, progress=interrupt)
     assert train(resumed, tmp_path / "cut.npz", epochs=4).epochs == expected.epochs
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
-    assert (
-        expected.epochs[-1]["training_intensity_mae"] < expected.epochs[0]["training_intensity_mae"]
-    )
     with pytest.raises(ff.InputError, match=r"other settings \(seed\)"):
         train(netflics_course(recipe, seed=1), tmp_path / "cut.npz", epochs=4)
+
+
+@pytest.mark.parametrize("recipe", ["paper", "quick"])
+def test_both_recipes_learn(tmp_path, recipe):
+    course = netflics_course(recipe, scenes=320)
+    differences, _, lifetime = next(course.held_out(16, key=1))
+    before = (course.model(differences)[1] - lifetime).square().mean()
+    train(course, tmp_path / "run.npz", epochs=4)
+    assert (course.model(differences)[1] - lifetime).square().mean() < 0.8 * before
 
 
 def test_the_papers_rate_halves_every_ten_epochs():

@@ -39,7 +39,7 @@ def walsh_matrix(size: int) -> NDArray[np.float32]:
     """Return the orthonormal Hadamard matrix in natural order, which is its own inverse."""
     rows = np.arange(size)
     signs = 1 - 2 * (np.bitwise_count(rows[:, None] & rows) & 1).astype(np.float32)
-    return (signs / np.sqrt(size)).astype(np.float32)
+    return np.asarray(signs / np.sqrt(size), np.float32)
 
 
 def sign_changes(size: int) -> NDArray[np.int64]:

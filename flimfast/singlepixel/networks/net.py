@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 
 SMALLEST_SIZE = 16
 FEWEST_PATTERNS = 0.025  # of the pixels, in training
-CLEAREST = 1000.0  # rms signal over noise. Clearer data are treated as if they had this much
+# Limits on the image's rms over the noise. Above the first, `tv` is as good or better, as the
+# network's errors stop falling at about 0.3%. Clearer data than the second count as that clear.
+CLEAR, CLEAREST = 100.0, 1000.0
 SIGNAL_CHANCE = 0.45
 _MS_PER_PIXEL = 3 / 1024
 
@@ -43,13 +45,14 @@ class _Grid:
     step: int
     walsh: NDArray[np.float32]
     coverage: NDArray[np.float32]
-    share: float
+    familiar: bool
 
 
 @lru_cache(maxsize=8)
-def _grid(patterns: Patterns) -> _Grid:
+def _grid(patterns: Patterns, knows_mean: bool) -> _Grid:
     measured = np.zeros((patterns.size, patterns.size), np.float32)
     measured.flat[patterns.index] = 1
+    measured[0, 0] = knows_mean
     while (
         len(measured) > SMALLEST_SIZE
         and measured.mean() < FEWEST_PATTERNS
@@ -59,12 +62,20 @@ def _grid(patterns: Patterns) -> _Grid:
     size = len(measured)
     walsh, bands = _tables(size)
     coverage = (bands @ measured @ bands.T).reshape(1, -1)
-    return _Grid(size, patterns.size // size, walsh, coverage, float(measured.mean()))
+    # Where no pattern tells one half of the image from the other, any structure would be a guess.
+    resolved = measured[size // 2 :].any() and measured[:, size // 2 :].any()
+    familiar = bool(knows_mean and resolved and measured.mean() >= FEWEST_PATTERNS)
+    return _Grid(size, patterns.size // size, walsh, coverage, familiar)
 
 
 @lru_cache
 def _tables(size: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     return walsh_matrix(size), band_means(size)
+
+
+def _level(xp: Any, spectrum: Array) -> Array:
+    """Return the rms of each scene's intensity, as ``(scene, 1, 1)``."""
+    return xp.sqrt(xp.square(spectrum[:, :1], dtype=np.float64).mean(axis=2, keepdims=True))
 
 
 def _enlarged(xp: Any, images: Array, step: int) -> Array:
@@ -95,33 +106,35 @@ class Net:
 
     def suits(self, scenes: Scenes) -> Array:
         """Return which scenes lie within what the network was trained on."""
-        return scenes.xp.full(len(scenes.curve), _grid(scenes.patterns).share >= FEWEST_PATTERNS)
+        grid = _grid(scenes.patterns, scenes.sampling.knows_mean)
+        space = scenes.subspace()
+        level = _level(scenes.xp, space.spectrum)[:, 0, 0]
+        return (level <= CLEAR * space.noise) & grid.familiar
 
     def __call__(self, scenes: Scenes) -> tuple[Array, Array]:
-        """Return channel images ``(scene, channel, pixel)``, and lifetimes ``(scene, pixel)`` in ns.
+        """Return channel images ``(scene, channel, pixel)`` and lifetimes in ns.
 
         Channel 0 is the intensity. A pixel without signal has the lifetime NaN.
         """
         xp, space = scenes.xp, scenes.subspace()
         intensity, shapes, signal, _ = self.denoise(scenes)
-        lifetime = xp.full_like(signal, np.nan)
+        images, lifetime = intensity * shapes, xp.full_like(signal, np.nan)
         if scenes.aligner is not None:
             # The shapes are those of one photon and already denoised, so nothing is smoothed.
-            slight = xp.full_like(space.noise, 1e-3)
-            read = read_lifetimes(
-                scenes.device, shapes, space.mixes, slight, *space.knots(), threshold=100.0
-            )
+            slight, knots = xp.full_like(space.noise, 1e-3), space.knots(images)
+            read = read_lifetimes(scenes.device, shapes, space.mixes, slight, *knots, threshold=100)
             lifetime = xp.where(signal > SIGNAL_CHANCE, read[0], lifetime)
-        return intensity * shapes, lifetime
+        return images, lifetime
 
     def denoise(self, scenes: Scenes) -> tuple[Array, Array, Array, Array]:
         """Return photons, each channel over the photons, the chance of signal, and the error."""
-        xp, space, grid = scenes.xp, scenes.subspace(), _grid(scenes.patterns)
+        xp, space = scenes.xp, scenes.subspace()
+        grid = _grid(scenes.patterns, scenes.sampling.knows_mean)
         count, size, step = len(space.spectrum), grid.size, grid.step
         kept = np.s_[:, :, ::step, ::step]
         spectrum = space.spectrum.reshape(count, -1, scenes.size, scenes.size)[kept]
         spectrum = spectrum.reshape(count, -1, size**2)
-        level = xp.sqrt(xp.square(spectrum[:, :1], dtype=np.float64).mean(axis=2, keepdims=True))
+        level = _level(xp, spectrum)
         noise = xp.maximum(space.noise[:, None, None], level / CLEAREST + 1e-30).astype(np.float32)
         spectrum = spectrum / noise
         if not scenes.finite.all():

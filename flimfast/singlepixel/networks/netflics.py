@@ -57,7 +57,7 @@ class NetFlics:
             f'method "net", which serves any instrument, or train for yours with `flimfast train '
             f"netflics --size {patterns.size} --patterns {patterns.count} --bins {bins} "
             f"--bin-width {timing.bin_width:g} --period {period} --irf FILE -o DIR` and give "
-            "DIR/netflics.onnx as the model."
+            "DIR/netflics.onnx as the model (see docs/train.md)."
         )
 
     def _difference(

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +131,8 @@ def run_scenes(
     """
     count = len(outputs[0])
     step = max(1, round(_MS_IN_A_RUN / cost))
-    workers = min(device.threads, max(1, round(_MS_IN_FLIGHT / cost)))
+    slots = max(1, round(_MS_IN_FLIGHT / max(cost, _MS_IN_A_RUN)))
+    workers = min(device.threads, slots)
     threads = 1
     if device.xp is not np:
         step, workers = max(1, round(_MS_IN_A_GPU_RUN / cost)), 1
@@ -143,7 +145,8 @@ def run_scenes(
     def run(start: int) -> None:
         rows = slice(start, start + step)
         inputs = {name: values[rows] for name, values in scenes.items()}
-        session.run_into({**inputs, **shared}, [output[rows] for output in outputs])
+        with _turnstile(slots):
+            session.run_into({**inputs, **shared}, [output[rows] for output in outputs])
 
     starts = range(0, count, step)
     if workers == 1 or len(starts) == 1:
@@ -154,12 +157,19 @@ def run_scenes(
             list(pool.map(run, starts))
 
 
+@cache
+def _turnstile(slots: int) -> threading.Semaphore:
+    """Bounds the memory of runs of one size, however many threads call."""
+    return threading.Semaphore(slots)
+
+
 def _forget_after_fork() -> None:
     """A child has none of a session's threads. It would hang in using one, or in closing it."""
     global _opening
     _opening = threading.Lock()
     _inherited.extend(_sessions.values())
     _sessions.clear()
+    _turnstile.cache_clear()
 
 
 _inherited: list[Session] = []

@@ -45,7 +45,7 @@ def test_the_file_is_small():
 def test_auto_takes_net_and_beats_tv(glyphs):
     counts, intensity, lifetime = glyphs
     auto, tv = (reconstruct(QUICK, counts, method) for method in ("auto", "tv"))
-    assert (auto.method == "net").all()
+    assert auto.method == "net"
     for name, truth in ("intensity", intensity), ("lifetime", lifetime):
         ours, theirs = (np.abs(np.nan_to_num(getattr(r, name)) - truth).mean() for r in (auto, tv))
         assert ours < 0.9 * theirs
@@ -87,10 +87,17 @@ def test_results_do_not_depend_on_threads_or_neighbours(glyphs):
 
 
 def test_auto_takes_tv_outside_the_training():
-    sparse = ff.Patterns(64, np.arange(0, 4096, 67))
-    for instrument in Instrument(8, 40, 32), Instrument(64, sparse, 32):
-        counts = instrument.measure(np.full((instrument.size,) * 2, 50.0), 0.4, None)
+    sparse, one_half = ff.Patterns(64, np.arange(0, 4096, 67)), ff.Patterns(32, np.arange(512))
+    rng = np.random.default_rng(0)
+    for instrument in (
+        Instrument(8, 40, 32),
+        Instrument(64, sparse, 32),
+        Instrument(32, one_half, 32),
+    ):
+        counts = instrument.measure(np.full((instrument.size,) * 2, 50.0), 0.4, rng)
         assert reconstruct(instrument, counts, "auto").method == "tv"
+    counts = QUICK.measure(np.multiply.outer([1e2, 1e6], two_discs(32)[0]), 1.0, rng)
+    assert reconstruct(QUICK, counts, "auto").methods.tolist() == ["net", "tv"]
     with pytest.raises(ff.InputError, match="16 x 16 pixels or more"):
         reconstruct(Instrument(8, 40, 32), np.ones((40, 2, 32)))
 
