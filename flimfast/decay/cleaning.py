@@ -24,7 +24,7 @@ def is_flat(curve: Curve, bins: int) -> bool:
     if len(recorded) < 0.6 * max(len(curve), bins):
         return False
     if len(recorded) < 2 * _BLOCKS:
-        return bool(recorded.max() < 1.2 * recorded.min())
+        return len(recorded) > 3 and bool(recorded.max() < 1.2 * recorded.min())
     sums = recorded[: len(recorded) // _BLOCKS * _BLOCKS].reshape(_BLOCKS, -1).sum(axis=1)
     level = median(sums)
     size = min(photon_size(recorded), 2 * photon_size(recorded, whole_counts=False))
@@ -52,6 +52,13 @@ def remove_background(curve: Curve) -> Curve:
         whole = len(recorded) >= 32 and len(recorded) == len(curve)
         return _non_negative(curve - (curve.min() if whole else 0.0))
     level, noise = _baseline(away)
+    if curve.min() >= 0 and len(lit) < 0.6 * len(curve):
+        # A background would precede the pulse, and leave no long stretch without a count.
+        opening = median(before) if len(before) >= 4 else recorded[0]
+        from_nothing = first > 0 and len(before) < 2 * width and opening < level / 2
+        gap = int(np.diff(lit).max())
+        if from_nothing or (gap > 8 and gap * away.mean() > 30 * curve[lit].min()):
+            return curve
     if len(before) >= 4:
         # A tail follows the pulse, but a background also precedes it.
         level = min(level, float(before.mean()) + 3 * noise / math.sqrt(len(before)))

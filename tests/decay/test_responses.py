@@ -23,6 +23,10 @@ def test_simulated_decays_equal_the_sum_over_pulses(period, centre, lifetime):
     )
 
 
+def test_a_response_of_three_gates_is_not_flat():
+    np.testing.assert_allclose(prepare_irf([1, 1, 0], ff.Timing(1.0), 3), [0.5, 0.5, 0])
+
+
 def test_a_simulated_response_wraps():
     expected = response(centre=12.4) + response(centre=-0.1)
     np.testing.assert_allclose(gaussian_irf(FULL, BINS, 12.4, FWHM), expected, atol=1e-12)
@@ -50,6 +54,7 @@ def test_background_goes_and_a_reflection_stays(background):
     counts[:10] = counts[240:] = 0
     prepared = prepare_irf(counts, FULL, BINS)
     assert prepared.min() == 0
+    np.testing.assert_allclose(prepare_irf(prepared, FULL, BINS), prepared, atol=1e-12)
     assert prepared[true < 1e-9].sum() < 0.002
     assert prepared[110:135].sum() == pytest.approx(0.02, rel=0.2)
 
