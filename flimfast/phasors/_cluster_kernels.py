@@ -22,16 +22,16 @@ def _root(parent: Indices, point: int) -> int:
 
 @kernel
 def climb(
-    height: NDArray[np.float64], neighbours: Indices, prominence: float
+    height: NDArray[np.float64], order: Indices, neighbours: Indices, prominence: float
 ) -> tuple[Indices, NDArray[np.float64]]:
     """Return each point's peak, and for each peak how far it rises above its saddle.
 
-    Points are taken from the highest down. Where two basins meet, the lower is absorbed unless its
+    Points are taken in `order`, the highest first. Where two basins meet, the lower is absorbed unless its
     peak stands `prominence` above the meeting point.
     """
     parent = np.full(len(height), -1)
     rise = np.full(len(height), np.inf)
-    for point in np.argsort(-height):
+    for point in order:
         uphill = point
         for other in neighbours[point]:
             if parent[other] >= 0 and (uphill == point or height[other] > height[uphill]):

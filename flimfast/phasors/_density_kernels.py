@@ -39,22 +39,23 @@ def bin_linearly(values: NDArray[Any], start: float, spacing: float, points: int
     return weights[:points]
 
 
-@summing_kernel
 def smooth(weights: Curve, width: float) -> Curve:
     """Convolve with a Gaussian of `width` grid steps."""
     reach = math.ceil(REACH * width)
     taps = np.exp(-0.5 * np.arange(-reach, reach + 1) ** 2 / (width * width - _BINNING))
-    taps /= taps.sum()
-    padded = np.zeros(len(weights) + 2 * reach)
-    padded[reach : reach + len(weights)] = weights
     out = np.empty(len(weights))
-    for i in range(len(weights)):
+    _convolve(np.concatenate([np.zeros(reach), weights, np.zeros(reach)]), taps / taps.sum(), out)
+    return out
+
+
+@summing_kernel
+def _convolve(padded: Curve, taps: Curve, out: Curve) -> None:
+    for i in range(len(out)):
         near = padded[i:]
         total = 0.0
         for j in range(len(taps)):
             total += taps[j] * near[j]
         out[i] = total
-    return out
 
 
 @kernel
@@ -92,9 +93,9 @@ def central_differences(curve: Curve, spacing: float) -> Curve:
 
 
 @kernel
-def first_minimum(derivative: Curve, peak: int, noise: float) -> int:
-    """Return the first minimum after `peak` that is steep, and no ripple of sampling `noise`."""
-    lowest, steep = peak, 0.7 * derivative[peak:].min()
+def first_minimum(derivative: Curve, peak: int, steep: float, noise: float) -> int:
+    """Return the first minimum after `peak` below `steep` that is no ripple of `noise`."""
+    lowest = peak
     for i in range(peak + 1, len(derivative)):
         if derivative[i] < derivative[lowest]:
             lowest = i
@@ -105,22 +106,23 @@ def first_minimum(derivative: Curve, peak: int, noise: float) -> int:
 
 
 @kernel
-def first_foot(density: Curve, fall: float, ahead: int, least: float) -> int:
+def first_foot(density: Curve, fall: float, ahead: int, needed: float) -> int:
     """Return where the first mode has fallen by the factor `fall`, and stops falling.
 
     It has stopped if it loses no more than a quarter in the next `ahead` points, or before it
-    rises into another mode. A mode holds at least the share `least` of the density.
+    rises into another mode. A mode's density sums to at least `needed`.
     """
-    needed = least * density.sum()
     peak, mass = 0.0, 0.0
     for i in range(len(density)):
         here = density[i]
         peak, mass = max(peak, here), mass + here
         if mass < needed or here * fall > peak:
             continue
+        valley = i
         for j in range(i + 1, min(i + ahead, len(density))):
+            valley = j if density[j] < density[valley] else valley
             if density[j] > 2 * here:
-                return i + int(np.argmin(density[i:j]))
+                return valley
             if density[j] < 0.75 * here:
                 break
         else:

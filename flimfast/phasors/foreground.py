@@ -103,7 +103,7 @@ def _measured(image: Pixels) -> Mask:
     if ordered[faint] > 2.5 * quantisation_step(ordered, faint) > 0:
         return lit
     if min(image.shape) * lit.mean() > 12:  # No row or column is then empty by chance.
-        known &= lit.any(axis=0) & lit.any(axis=1)[:, None]
+        known &= lit.any(axis=0) & lit.any(axis=1, keepdims=True)
     return known
 
 
@@ -195,8 +195,9 @@ def _feet(positions: Pixels, bandwidth: float, fall: float) -> tuple[float, floa
     positions.flags.writeable = False
     grid, counts = smoothed_counts(positions, low, high, spacing, bandwidth, narrowest=bandwidth)
     ahead = math.ceil(0.3 / spacing)
-    first = first_foot(counts, fall, ahead, _LEAST_BACKGROUND)
-    second = first + first_foot(counts[first:], 2 * fall, ahead, _LEAST_BACKGROUND)
+    first = first_foot(counts, fall, ahead, _LEAST_BACKGROUND * counts.sum())
+    rest = counts[first:]
+    second = first + first_foot(rest, 2 * fall, ahead, _LEAST_BACKGROUND * rest.sum())
     return float(grid[first]), float(grid[second])
 
 

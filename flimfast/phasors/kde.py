@@ -53,7 +53,8 @@ class Density:
         peak = int(self.density.argmax())
         # The variance of a KDE's slope is f / (4 sqrt(pi) n h**3).
         variance = self.density[peak] / (4 * math.sqrt(math.pi) * self.pixels * self.bandwidth**3)
-        return float(self.intensity[first_minimum(self.derivative, peak, 4 * math.sqrt(variance))])
+        steep, noise = 0.7 * float(self.derivative[peak:].min()), 4 * math.sqrt(variance)
+        return float(self.intensity[first_minimum(self.derivative, peak, steep, noise)])
 
 
 def intensity_density(

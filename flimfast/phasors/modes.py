@@ -105,7 +105,8 @@ def _basins(sample: Sample) -> tuple[Groups, Points, Points, int]:
     distances, nearest = KDTree(points).query(points, neighbours)
     height = -np.log(np.einsum("ij,ij->i", distances, distances))
     prominence = max(_PROMINENCE, 5.5 / neighbours**0.5)
-    peaks, rise = climb(height, np.ascontiguousarray(nearest[:, 1:24], np.int64), prominence)
+    graph = np.ascontiguousarray(nearest[:, 1:24], np.int64)
+    peaks, rise = climb(height, np.argsort(-height), graph, prominence)
     return peaks, rise, height, neighbours
 
 
