@@ -26,8 +26,8 @@ def climb(
 ) -> tuple[Indices, NDArray[np.float64]]:
     """Return each point's peak, and for each peak how far it rises above its saddle.
 
-    Points are taken in `order`, the highest first. Where two basins meet, the lower is absorbed unless its
-    peak stands `prominence` above the meeting point.
+    Points are taken in `order`, the highest first. Where two basins meet, the lower is absorbed
+    unless its peak stands `prominence` above the meeting point.
     """
     parent = np.full(len(height), -1)
     rise = np.full(len(height), np.inf)
