@@ -52,7 +52,7 @@ class Device:
             raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
         self.threads: int = min(int(threads), 1024)
         try:
-            self.cpu = _core.Cpu(self.threads, target)
+            self.cpu: Any = _core.Cpu(self.threads, target)
         except ValueError as error:
             raise DeviceError(str(error)) from None
 
