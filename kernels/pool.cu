@@ -68,12 +68,12 @@ __global__ void __launch_bounds__(256) pool(const PoolArgs args) {
 }
 
 #ifndef __CUDACC_RTC__
-template __global__ void pool<u8, 8>(PoolArgs);
-template __global__ void pool<u8, 1>(PoolArgs);
-template __global__ void pool<u16, 8>(PoolArgs);
-template __global__ void pool<u16, 1>(PoolArgs);
-template __global__ void pool<u32, 4>(PoolArgs);
-template __global__ void pool<u32, 1>(PoolArgs);
+template __global__ void pool<unsigned char, 8>(PoolArgs);
+template __global__ void pool<unsigned char, 1>(PoolArgs);
+template __global__ void pool<unsigned short, 8>(PoolArgs);
+template __global__ void pool<unsigned short, 1>(PoolArgs);
+template __global__ void pool<unsigned, 4>(PoolArgs);
+template __global__ void pool<unsigned, 1>(PoolArgs);
 template __global__ void pool<float, 4>(PoolArgs);
 template __global__ void pool<float, 1>(PoolArgs);
 template __global__ void pool<double, 1>(PoolArgs);

@@ -50,15 +50,15 @@ __global__ void __launch_bounds__(128) weighted_sum(const WeightedSumArgs args) 
 }
 
 #ifndef __CUDACC_RTC__
-template __global__ void weighted_sum<u8, 8, 3>(WeightedSumArgs);
-template __global__ void weighted_sum<u8, 8, 5>(WeightedSumArgs);
-template __global__ void weighted_sum<u8, 1, 3>(WeightedSumArgs);
-template __global__ void weighted_sum<u16, 8, 3>(WeightedSumArgs);
-template __global__ void weighted_sum<u16, 8, 5>(WeightedSumArgs);
-template __global__ void weighted_sum<u16, 1, 3>(WeightedSumArgs);
-template __global__ void weighted_sum<u32, 4, 3>(WeightedSumArgs);
-template __global__ void weighted_sum<u32, 4, 5>(WeightedSumArgs);
-template __global__ void weighted_sum<u32, 1, 3>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned char, 8, 3>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned char, 8, 5>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned char, 1, 3>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned short, 8, 3>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned short, 8, 5>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned short, 1, 3>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned, 4, 3>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned, 4, 5>(WeightedSumArgs);
+template __global__ void weighted_sum<unsigned, 1, 3>(WeightedSumArgs);
 template __global__ void weighted_sum<float, 4, 3>(WeightedSumArgs);
 template __global__ void weighted_sum<float, 4, 5>(WeightedSumArgs);
 template __global__ void weighted_sum<float, 1, 3>(WeightedSumArgs);

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from flimfast.backend.arrays import Array, array_module, check_output, on_gpu
+from flimfast.backend.arrays import DTYPES, Array, array_module, check_output, on_gpu
 
-CUDA_TYPES = {"B": "u8", "H": "u16", "I": "u32", "L": "u32", "f": "float", "d": "double"}
+# NVRTC looks up an entry point outside any namespace, so the kernels' short names will not do.
+CUDA_TYPES = dict(
+    zip(DTYPES, ("unsigned char", "unsigned short", "unsigned", "float", "double"), strict=False)
+)
 
 
 def address(array: Array) -> int:

@@ -93,5 +93,5 @@ def _launch(device: Device, rows: Array) -> Launch:
     # Every block ends with atomic additions, so there are only as many as can run at once.
     blocks = min(4 * device.multiprocessors, ceil_div(len(rows), _SLAB_ROWS))
     blocks = max(blocks, ceil_div(len(rows), _MOST_BLOCK_ROWS))
-    entry = f"pool<{CUDA_TYPES[rows.dtype.char]}, {run}>"
+    entry = f"pool<{CUDA_TYPES[rows.dtype]}, {run}>"
     return Launch("pool.cu", entry, blocks, 256, 4 * _SLAB_ROWS)

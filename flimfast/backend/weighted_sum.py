@@ -66,7 +66,7 @@ class WeightedSum:
         if not runs_are_aligned(run, bins, rows, self.weights):
             run = 1
         at_once = 5 if run > 1 and ceil_div(sums, 5) < ceil_div(sums, 3) else 3
-        entry = f"weighted_sum<{CUDA_TYPES[rows.dtype.char]}, {run}, {at_once}>"
+        entry = f"weighted_sum<{CUDA_TYPES[rows.dtype]}, {run}, {at_once}>"
         return Launch("weighted_sum.cu", entry, ceil_div(teams, _BLOCK_TEAMS), 8 * _BLOCK_TEAMS)
 
 
