@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from flimfast.fitting.calibration import Calibration
 
 _PUBLIC_ARRAYS = [field.name for field in fields(Reconstruction) if str(field.type)[:5] == "Array"]
-_CPU_WORK_BYTES, _GPU_WORK_BYTES = 12 << 20, 2 << 30
+_CPU_WORK_BYTES, _GPU_WORK_BYTES = 24 << 20, 2 << 30
+_ALL_THREADS_BYTES = 256 << 20
 
 
 class ReconstructPlan:
@@ -226,7 +227,9 @@ class ReconstructPlan:
         floats = 32 * pixels + 32 * self.patterns.count + 128 * gates
         if self.method in ("direct", "netflics", "tvrecon"):
             floats += 4 * gates * (self.patterns.count + pixels * (self.method == "tvrecon"))
-        return max(1, (_GPU_WORK_BYTES if self.device.cuda else _CPU_WORK_BYTES) // (4 * floats))
+        # Python holds its lock for about the same time in every chunk, so large ones scale best.
+        share = min(_CPU_WORK_BYTES, _ALL_THREADS_BYTES // self.device.threads)
+        return max(1, (_GPU_WORK_BYTES if self.device.cuda else share) // (4 * floats))
 
     def _as_rows(self, counts: ArrayLike) -> Array:
         rows = with_time_axis(counts, self.timing, self.patterns, self.signed)
