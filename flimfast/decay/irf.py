@@ -16,6 +16,8 @@ from flimfast.decay.shape import Curve
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
 
+_SUB_BINS = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Reference:
@@ -78,6 +80,33 @@ def prepare_irf(irf: IrfLike, timing: Timing, bins: int, channel: int | None = N
         moved = resample(curve[start:], width, timing.bin_width, bins, timing.period)
         response = max(response, moved, key=np.sum)
     return response / float(response.sum())
+
+
+def finer_irf(
+    irf: IrfLike | None, timing: Timing, bins: int, channel: int | None = None
+) -> Curve | None:
+    """Return the response on sub-bins, where it was recorded on finer bins than the data.
+
+    A pulse of a few bins cannot be moved faithfully by a part of a bin once it has been binned.
+    """
+    finer = isinstance(irf, Recording) and irf.timing.bin_width < timing.bin_width / 1.5
+    if irf is None or not finer or bins > 4096:
+        return None
+    sub_bins = Timing(timing.bin_width / _SUB_BINS, timing.period)
+    fine = prepare_irf(irf, sub_bins, bins * _SUB_BINS, channel)
+    coarse = fine.reshape(bins, _SUB_BINS).sum(axis=1)
+    # A wide pulse has no need of it, and one at the window's edge would be moved over the edge.
+    return fine if coarse.max() > 0.1 and coarse[0] + coarse[-1] < 1e-3 else None
+
+
+def bin_shifted(irf: Curve, fine: Curve | None, shift: float) -> tuple[Curve, float]:
+    """Return the response, and the part of ``shift`` (in bins) that it has yet to be moved by."""
+    if fine is None:
+        return irf, shift
+    whole = round(shift)
+    edges = (np.arange(len(irf) + 1) - (shift - whole)) * _SUB_BINS
+    total = np.concatenate([[0.0], fine.cumsum()])
+    return np.diff(np.interp(edges, np.arange(len(total)), total)).clip(0), whole
 
 
 def reference_curve(

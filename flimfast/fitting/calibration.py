@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flimfast.backend.fit import response_table
-from flimfast.decay.irf import IrfLike, Reference, prepare_irf, reference_curve
+from flimfast.decay.irf import (
+    IrfLike,
+    Reference,
+    bin_shifted,
+    finer_irf,
+    prepare_irf,
+    reference_curve,
+)
 from flimfast.decay.shape import Curve, find_rise, photon_size
 from flimfast.decay.timing import Timing
 from flimfast.decay.window import valid_bins
@@ -33,7 +40,7 @@ class Calibration:
         How much later the data are than `irf`. The error is 0 for a shift that was given.
     period
         The period that fits use. Where `timing` has none, this is the one that the earlier
-        pulse's tail implies, or None if no such tail shows.
+        pulse's tail implies. It is None if the decay shows that there is no such tail.
     fitted
         The bins that take part.
     decay, curve
@@ -44,6 +51,8 @@ class Calibration:
         Its lifetimes, shortest first, and their shares of the photons.
     simpler
         The lifetimes and shares of the best fits with one, two, ... components.
+    fine
+        A narrow `irf` on sub-bins, if it was measured on finer bins than the data.
     """
 
     timing: Timing
@@ -60,6 +69,7 @@ class Calibration:
     lifetimes: Curve = field(default_factory=lambda: np.zeros(0))
     shares: Curve = field(default_factory=lambda: np.zeros(0))
     simpler: tuple[tuple[Curve, Curve], ...] = ()
+    fine: Curve | None = None
 
     @property
     def components(self) -> int:
@@ -76,7 +86,7 @@ class Calibration:
         """The IRF where the data have it."""
         width = self.timing.bin_width
         period = None if self.period is None else self.period / width
-        return response_table(self.irf, self.shift / width, period)
+        return response_table(*bin_shifted(self.irf, self.fine, self.shift / width), period)
 
 
 def calibrate(
@@ -107,7 +117,8 @@ def calibrate(
     pooled = np.asarray(decay, np.float64)
     prepared, source = response_of(irf, timing, len(pooled), channel)
     fitted = valid_bins(pooled, timing) if fitted is None else fitted
-    return search_pooled(pooled, timing, prepared, source, shift, fitted, poisson, {})
+    fine = finer_irf(irf, timing, len(pooled), channel)
+    return search_pooled(pooled, timing, prepared, source, shift, fitted, poisson, {}, fine=fine)
 
 
 def response_of(
@@ -144,6 +155,7 @@ def search_pooled(
     poisson: bool,
     terms: dict[str, Any],
     asked: int = 1,
+    fine: Curve | None = None,
 ) -> Calibration:
     """`calibrate` for a prepared response, with the kernel's ``terms`` for scatter and blank.
 
@@ -152,11 +164,11 @@ def search_pooled(
     size, offset = _photon_scale(decay[fitted], poisson)
     photons = np.where(fitted, decay / size + offset, 0.0)
     free = [SHIFT, WIDTH] if irf is None else [SHIFT] if shift is None else []
-    search = PooledSearch(photons, timing, fitted, irf, free, terms, asked)
+    search = PooledSearch(photons, timing, fitted, irf, free, terms, asked, fine)
     instrument, lifetime = _first_guess(search)
     level, response = float(decay[fitted].mean()), search.response(instrument)
     given = timing, response, source, shift or 0.0, timing.period, fitted
-    nothing = Calibration(*given, decay, np.full(len(decay), level), background=level)
+    nothing = Calibration(*given, decay, np.full(len(decay), level), background=level, fine=fine)
     if lifetime is None:
         return nothing
     if SHIFT not in free:
@@ -193,7 +205,7 @@ def _first_guess(search: PooledSearch) -> tuple[Curve, float | None]:
     """An instrument and a lifetime in ns to start from. The lifetime is None without a pulse."""
     foot, _, peak = find_rise(search.photons[search.fitted])
     sigma = min(max((peak - foot) / 6, 0.5), math.exp(search.highest[WIDTH]))
-    instrument = np.array([0.0, math.log(sigma), NO_TAIL, 0.0])
+    instrument = np.array([0.0, math.log(sigma), NO_TAIL, 0.0, 0.0])
     if search.timing.period is None:
         search.free.append(CARRY)
         instrument[CARRY] = 0.5
@@ -204,7 +216,7 @@ def _first_guess(search: PooledSearch) -> tuple[Curve, float | None]:
     pulse = start.shift + response.argmax()
     if CARRY in search.free and not 0.02 < pulse / search.bins < 0.6:
         # A decay that wraps round the window shows that the period is no longer than that.
-        closed = np.array([*instrument[:CARRY], 1.0])
+        closed = np.array([*instrument[:CARRY], 1.0, 0.0])
         wrapped = align(search.photons, search.fitted, response, search.cycle(closed))
         if wrapped.evidence > start.evidence:
             start, instrument, cycle = wrapped, closed, search.cycle(closed)

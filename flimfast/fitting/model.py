@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from flimfast.backend.devices import Device
 from flimfast.backend.fit import FitKernel
+from flimfast.decay.irf import bin_shifted
 from flimfast.decay.shape import Curve
 from flimfast.errors import InputError
 from flimfast.fitting.calibration import Calibration
@@ -36,18 +37,37 @@ class Model:
         bins = len(calibration.fitted)
         in_range, allowed = options.chosen_bins(calibration.timing, bins)
         fitted = calibration.fitted & in_range & allowed
-        if options.tail and (options.fit_range is None or options.fit_range[0] is None):
-            response = calibration.response
-            peak = int(response.argmax())
-            fitted[
-                : peak + int(np.append(response[peak:] < 0.01 * response[peak], True).argmax())
-            ] = 0
+        if self._pulse is not None:
+            fitted[np.arange(*self._pulse) % bins] = False
+            if not self._tail_wraps:
+                fitted[: self._pulse[1]] = False
         if fitted.sum() < min(2 * options.components + 1, bins - 1):
             raise InputError(
                 f"Only {fitted.sum()} valid bins are left to fit {options.components} component(s)."
                 " Widen the fit range, or fit fewer components."
             )
         return fitted
+
+    @cached_property
+    def _pulse(self) -> tuple[int, int] | None:
+        """The span of bins that a tail fit must leave out. It may reach round the window's ends."""
+        options = self.options
+        if not options.tail or (options.fit_range and options.fit_range[0] is not None):
+            return None
+        response = self.calibration.response
+        peak = int(response.argmax())
+        after = np.roll(response, -peak) / response[peak]
+        stop = peak + int(np.append(after < 0.01, True).argmax())
+        # Before the rise the counts are low, so even a trace of the response would weigh heavily.
+        lead = int(np.append(after[::-1] < 1e-3, True).argmax())
+        return peak - min(lead + lead // 2 + 2, len(after) // 3), stop
+
+    @property
+    def _tail_wraps(self) -> bool:
+        """Whether the pulse comes so late that the bins before it hold much of the tail."""
+        found = self.calibration
+        late = self._pulse is not None and self._pulse[0] > len(found.fitted) / 4
+        return late and found.period is not None
 
     @cached_property
     def bounds(self) -> Curve:
@@ -137,7 +157,14 @@ class Model:
             "tail": options.tail,
         }
         settings |= self.starts | changes
-        return FitKernel(device, found.irf, found.timing.bin_width, found.period, **settings)
+        width = found.timing.bin_width
+        irf, shift = bin_shifted(found.irf, found.fine, settings["shift"] / width)
+        if self._pulse is not None and self._tail_wraps:
+            # After a periodic pulse of one bin, which is not fitted, only the exponentials remain.
+            irf, shift, settings["tail"] = np.zeros(len(irf)), 0.0, False
+            irf[min(self._pulse[1], len(irf)) - 1] = 1
+        settings["shift"] = shift * width
+        return FitKernel(device, irf, width, found.period, **settings)
 
     def notes(self, *, surplus: bool) -> tuple[str, ...]:
         """Say what a user must know about this calibration.
@@ -162,13 +189,18 @@ class Model:
             )
         if found.irf_source == "estimated" and found.components and not self.options.tail:
             notes.append("No IRF was given, so it was estimated from the data.")
-        if not found.period_known and not self.options.tail:
+        if found.period_known and found.period is None and not self.options.tail:
+            notes.append(
+                f"A period of {found.timing.period:.4g} ns would leave a tail before the pulse, "
+                "and the counts have none. No earlier pulses were modelled: check the period."
+            )
+        if not found.period_known and (self._tail_wraps or not self.options.tail):
             notes.append(
                 "The laser period was unknown. "
                 + (
                     "No earlier pulses were modelled."
                     if found.period is None
-                    else f"The earlier pulse's tail implies about {found.period:.3g} ns."
+                    else f"{found.period:.3g} ns suits the counts before the pulse, and was used."
                 )
             )
         return tuple(notes)

@@ -12,7 +12,7 @@ from flimfast.backend.arrays import Array, array_module, as_numbers, on_gpu, to_
 from flimfast.backend.devices import Device, select_device
 from flimfast.backend.fit import Status
 from flimfast.backend.pool import pool_decays
-from flimfast.decay.irf import IrfLike, blank_curve
+from flimfast.decay.irf import IrfLike, blank_curve, finer_irf
 from flimfast.decay.recording import Recording
 from flimfast.decay.shape import Curve, find_rise
 from flimfast.decay.timing import Timing
@@ -20,6 +20,7 @@ from flimfast.decay.window import valid_bins
 from flimfast.errors import InputError
 from flimfast.fitting.blocks import blocks, tile_labels
 from flimfast.fitting.calibration import Calibration, response_of, search_pooled
+from flimfast.fitting.longlived import longer_tail, longest_lived, sample_pixels
 from flimfast.fitting.model import Model
 from flimfast.fitting.options import FitOptions
 from flimfast.fitting.pileup import correct_pileup
@@ -74,6 +75,7 @@ class FitPlan:
         self.device = select_device(None, device, threads)
         channel, blank = self.options.channel, self.options.blank
         self._irf, self._source = response_of(irf, timing, self.bins, channel)
+        self._fine = finer_irf(irf, timing, self.bins, channel)
         self._blank = None if blank is None else blank_curve(blank, timing, self.bins, channel)
         self._chosen = self.options.chosen_bins(timing, self.bins)
         self._runner: Runner | None = None
@@ -114,7 +116,10 @@ class FitPlan:
                 decays += self.pool(counts[band], labels, most)
                 sizes += np.bincount(labels.ravel() + 1, minlength=most + 1)[1:]
         decays, sizes = decays[sizes > 0], sizes[sizes > 0]
-        model = Model(self.options, self._search(decays.sum(axis=0)), self._blank, int(sizes.sum()))
+        found = self._search(decays.sum(axis=0), self._irf)
+        if self._irf is None and found.components > 1 and math.prod(shape) > 1:
+            found = self._with_tail(found, sample_pixels(counts, mask))
+        model = Model(self.options, found, self._blank, int(sizes.sum()))
         even = len(sizes) and sizes.min() == sizes.max()
         return Patches(model, decays, float(sizes[0]) if even else None)
 
@@ -164,10 +169,23 @@ class FitPlan:
         shift, fitted = options.shift or 0.0, valid_bins(empty, self.timing)
         period = self.timing.period
         given = Calibration(self.timing, irf, self._source, shift, period, fitted, empty, empty)
-        self._runner = Runner(Model(options, given, self._blank), self.device)
+        self._runner = Runner(
+            Model(options, replace(given, fine=self._fine), self._blank), self.device
+        )
         return self._runner
 
-    def _search(self, decay: Curve) -> Calibration:
+    def _with_tail(self, found: Calibration, decays: Array) -> Calibration:
+        """Take the response of the longest-lived decays, if it has more tail and suits the rest."""
+        chosen = longest_lived(decays, found)
+        if chosen is None:
+            return found
+        irf = self._search(self.pool(chosen)[0], None).irf
+        if not longer_tail(irf, found.irf):
+            return found
+        tailed = self._search(found.decay, irf)
+        return tailed if tailed.chi2 < 2 * max(found.chi2, 1) else found
+
+    def _search(self, decay: Curve, irf: Curve | None) -> Calibration:
         options, (in_range, allowed) = self.options, self._chosen
         valid = valid_bins(decay, self.timing)
         # The rising edge is what shows the shift, even where the fit itself starts later.
@@ -182,13 +200,14 @@ class FitPlan:
         return search_pooled(
             decay,
             self.timing,
-            self._irf,
+            irf,
             self._source,
-            options.shift,
+            options.shift if self._irf is not None else None,
             fitted,
             poisson,
             terms,
             options.components,
+            self._fine,
         )
 
     def _checked(self, counts: Array, mask: Array) -> tuple[Array, Array]:

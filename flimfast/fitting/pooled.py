@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 
 from flimfast.backend.devices import Device
 from flimfast.backend.fit import FitKernel, response_table
+from flimfast.decay.irf import bin_shifted
 from flimfast.decay.shape import Curve
-from flimfast.decay.simulate import FWHM_PER_SIGMA, gaussian_irf
 from flimfast.decay.timing import Timing
 
 # An instrument is a vector of these. SHIFT is in bins, and WIDTH and TAIL are logarithms of bins:
 # the sigma and the exponential tail of an estimated response. CARRY stands for an unknown period:
 # it is the share of a long decay that lasts from the end of the window until the next pulse.
-SHIFT, WIDTH, TAIL, CARRY = range(4)
+# PROMPT is the share of an estimated response that has no part in its tail.
+SHIFT, WIDTH, TAIL, CARRY, PROMPT = range(5)
 NO_TAIL = -5.0
 _ROUNDS = 25
 Limits = tuple[float, float] | None
@@ -64,6 +65,8 @@ class PooledSearch:
     terms: dict[str, Any]
     """The kernel's options for scatter and a blank."""
     asked: int = 1
+    fine: Curve | None = None
+    """The IRF on sub-bins, if it was measured on them."""
     device: Device = field(default_factory=lambda: Device(threads=1))
 
     def __post_init__(self) -> None:
@@ -71,8 +74,8 @@ class PooledSearch:
         self.window = (np.flatnonzero(self.fitted)[-1] + 1) * self.timing.bin_width
         self.anchor = int(self.window / self.timing.bin_width) // 3
         widest = math.log(max(self.anchor / 3, 1))
-        self.lowest = np.array([-np.inf, math.log(0.1), NO_TAIL, 0.0])
-        self.highest = np.array([np.inf, widest, widest, 1.0])
+        self.lowest = np.array([-np.inf, math.log(0.1), NO_TAIL, 0.0, 0.0])
+        self.highest = np.array([np.inf, widest, widest, 1.0, 0.95])
         self.has_gap = (self.timing.period or math.inf) > 1.02 * self.window
         if self.has_gap:  # A pulse cannot be placed where none of it was recorded.
             first = int(self.fitted.argmax())
@@ -80,28 +83,44 @@ class PooledSearch:
             if self.irf is not None:
                 reach = 1.2 / self.irf.max() - 0.7
                 self.lowest[SHIFT] = min(first - self.irf.argmax() - reach, 0)
-        self._responses: dict[tuple[float, float], Curve] = {}
+        self._responses: dict[tuple[float, float, float], Curve] = {}
+        self._cores: dict[float, Curve] = {}
 
     def response(self, instrument: Curve) -> Curve:
         """The unshifted IRF. An estimated one is centred in the anchor bin."""
         if self.irf is not None:
             return self.irf
-        key = instrument[WIDTH], instrument[TAIL]
+        key = instrument[WIDTH], instrument[TAIL], instrument[PROMPT]
         if key not in self._responses:
-            fwhm = math.exp(key[0]) * FWHM_PER_SIGMA
-            irf = gaussian_irf(Timing(1.0), self.bins, self.anchor + 0.5, fwhm)
+            irf = self._gaussian(math.exp(key[0]))
             if key[1] > NO_TAIL:
                 tail = math.exp(key[1])
                 lags = np.arange(min(int(16 * tail) + 2, self.bins))
-                irf = np.convolve(irf, (tail / (1 + tail)) ** lags)[: self.bins]
+                delays = (1 - key[2]) / (1 + tail) * (tail / (1 + tail)) ** lags
+                delays[0] += key[2]
+                irf = np.convolve(irf, delays)[: self.bins]
             self._responses[key] = irf / irf.sum()
         return self._responses[key]
+
+    def _gaussian(self, sigma: float) -> Curve:
+        if sigma not in self._cores:
+            reach = min(int(7 * sigma) + 1, self.anchor)
+            beyond = [math.erfc((k + 0.5) / sigma / math.sqrt(2)) for k in range(-1, reach + 1)]
+            half = np.subtract(beyond[:-1], beyond[1:])
+            core = self._cores[sigma] = np.zeros(self.bins)
+            core[self.anchor - reach : self.anchor + 1] = half[::-1]
+            core[self.anchor : self.anchor + reach + 1] = half
+        return self._cores[sigma]
 
     def period(self, instrument: Curve) -> float | None:
         """The period in ns, or None for no earlier pulses."""
         if self.timing.period is not None or instrument[CARRY] < 1e-6:
             return self.timing.period
         return float(self.window * (1 - math.log(instrument[CARRY]) / 3))
+
+    def carry(self, period: float) -> float:
+        """The parameter that stands for this period in ns."""
+        return min(math.exp(3 * (1 - period / self.window)), 1.0)
 
     def cycle(self, instrument: Curve) -> float | None:
         """The period in bins."""
@@ -110,7 +129,10 @@ class PooledSearch:
 
     def placed(self, instrument: Curve) -> Curve:
         """The shifted IRF."""
-        return response_table(self.response(instrument), instrument[SHIFT], self.cycle(instrument))
+        return response_table(*self._binned(instrument), self.cycle(instrument))
+
+    def _binned(self, instrument: Curve) -> tuple[Curve, float]:
+        return bin_shifted(self.response(instrument), self.fine, instrument[SHIFT])
 
     def width(self, instrument: Curve) -> float:
         """Roughly the response's sigma, in bins."""
@@ -121,20 +143,19 @@ class PooledSearch:
     ) -> list[Trial]:
         """Fit the decay once for each row of ``instruments``, from these starting values."""
         count, components = len(instruments), lifetimes.shape[-1]
-        starts = [np.broadcast_to(a, (count, components)) for a in (lifetimes, shares)]
+        starts = np.empty((2, count, components))
+        starts[0], starts[1] = lifetimes, shares
         periods = [self.period(instrument) for instrument in instruments]
         trials: dict[int, Trial] = {}
         for period in dict.fromkeys(periods):
             rows = [row for row in range(count) if periods[row] == period]
-            irf = self.irf
-            if irf is None:
-                irf = np.stack([self.response(instruments[row]) for row in rows])
+            irfs, shifts = zip(*(self._binned(instruments[row]) for row in rows), strict=True)
             kernel = FitKernel(
                 self.device,
-                irf,
+                irfs,
                 self.timing.bin_width,
                 period,
-                shift=instruments[rows, SHIFT] * self.timing.bin_width,
+                shift=[shift * self.timing.bin_width for shift in shifts],
                 components=components,
                 fitted=self.fitted,
                 lifetimes=starts[0][rows],
@@ -144,7 +165,7 @@ class PooledSearch:
                 precise=True,
                 **self.terms,
             )
-            maps = kernel(np.tile(self.photons, (len(rows), 1)), details=True, curves=True)
+            maps = kernel(self.photons[None].repeat(len(rows), 0), details=True, curves=True)
             for group, row in enumerate(rows):
                 found, deviance = maps["parameters"][group], float(maps["deviance"][group])
                 usable = math.isfinite(deviance + found.sum())
@@ -172,12 +193,12 @@ class PooledSearch:
 
         The search gives up once a deviance of ``goal`` is far out of reach.
         """
-        best, step = None, np.zeros(4)
+        best, step = None, np.zeros(len(instrument))
         for _ in range(_ROUNDS):
             width = self.width(instrument)
-            reach = np.array([max(2 * width, 1.0), 0.7, 0.7, 0.5])[self.free]
+            reach = np.array([max(2 * width, 1.0), 0.7, 0.7, 0.5, 0.3])[self.free]
             probes = np.where(instrument + 0.01 > self.highest, -0.01, 0.01)[self.free]
-            instruments = np.tile(instrument, (len(self.free) + 1, 1))
+            instruments = instrument[None].repeat(len(self.free) + 1, 0)
             instruments[np.arange(len(self.free)) + 1, self.free] += probes * reach
             here, *beside = self.evaluate(instruments, lifetimes, shares, limits)
             if best is not None and not here.deviance < best.deviance:

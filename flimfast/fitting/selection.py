@@ -10,17 +10,19 @@ from numpy.typing import NDArray
 
 from flimfast.decay.shape import Curve
 from flimfast.decay.simulate import FWHM_PER_SIGMA
+from flimfast.decay.timing import Timing
 from flimfast.fitting.options import MOST_COMPONENTS
-from flimfast.fitting.pooled import CARRY, NO_TAIL, SHIFT, TAIL, WIDTH, PooledSearch, Trial
+from flimfast.fitting.pooled import CARRY, NO_TAIL, PROMPT, SHIFT, TAIL, WIDTH, PooledSearch, Trial
 
 # A further component must lower the deviance by more than chance does once in a thousand times,
 # and by more for each photon than the small errors of any measured response explain.
 BY_CHANCE = 14.0
 PER_PHOTON = 3e-5
-_GROSS_MISFIT = 100 * PER_PHOTON
+_GROSS_MISFIT = 10 * PER_PHOTON
 # Sigmas in bins: of a response that bins sample well, and of one that lies within a bin.
 _RESOLVED_WIDTH, _SHARP_WIDTH = 1.3, 0.7
 _SHRUNKEN = math.log(0.6)
+_USUAL_PERIODS = 12.5, 25.0, 50.0  # 80, 40 and 20 MHz
 
 
 def select_model(
@@ -35,11 +37,19 @@ def select_model(
         # With no rise to estimate a response from, the decay starts where the record does.
         instrument[[SHIFT, WIDTH]] = first - search.anchor - 0.5, search.lowest[WIDTH]
         search = _held(search, search.fitted & (np.arange(search.bins) > first))
-    ladder = _add_components(search, instrument, lifetime)
-    if search.width(ladder[-1].instrument) < _RESOLVED_WIDTH:
-        search, ladder = _without_the_rise(search, ladder)
-    ladder[-1] = _simplest_instrument(search, ladder[-1])
-    return search, ladder
+    free = search.free.copy()
+    used, ladder = _fit_ladder(search, instrument, lifetime)
+    if search.timing.period is not None and _lacks_earlier_pulses(used, ladder[-1]):
+        # The period is wrong, as after a pulse picker, or the decay was computed for one pulse.
+        alone = replace(search, timing=Timing(search.timing.bin_width), free=free)
+        alone, other = _fit_ladder(alone, instrument, lifetime)
+        gross = ladder[-1].deviance - other[-1].deviance > _GROSS_MISFIT * search.total
+        if gross and _explains(alone, other[-1], used.reduced(ladder[-1])):
+            used, ladder = alone, other
+    if CARRY in used.free:
+        ladder[-1] = _likeliest_period(used, ladder[-1])
+    ladder[-1] = _without_shift(used, ladder[-1])
+    return used, ladder
 
 
 def fit_dye(search: PooledSearch, instrument: Curve, lifetime: float) -> Trial:
@@ -49,6 +59,15 @@ def fit_dye(search: PooledSearch, instrument: Curve, lifetime: float) -> Trial:
     return (math.isfinite(best.deviance) and _with_tail(search, best)) or best
 
 
+def _fit_ladder(
+    search: PooledSearch, instrument: Curve, lifetime: float
+) -> tuple[PooledSearch, list[Trial]]:
+    ladder = _add_components(search, instrument, lifetime)
+    if search.width(ladder[-1].instrument) < _RESOLVED_WIDTH:
+        return _without_the_rise(search, ladder)
+    return search, ladder
+
+
 def _add_components(search: PooledSearch, instrument: Curve, lifetime: float) -> list[Trial]:
     """Return the best fit with one, two, ... components, up to the last that is significant."""
     ladder = [search.refine(instrument, np.array([lifetime]), np.ones(1), _precision(search))]
@@ -56,8 +75,9 @@ def _add_components(search: PooledSearch, instrument: Curve, lifetime: float) ->
     while math.isfinite(ladder[-1].deviance) and _has_structure(search, ladder[-1]):
         if len(ladder) < most and (richer := _with_component(search, ladder[-1])):
             ladder.append(richer)
-        elif WIDTH in search.free and TAIL not in search.free:
-            if not (richer := _with_tail(search, ladder[-1])):
+        elif WIDTH in search.free and PROMPT not in search.free:
+            widen = _with_prompt if TAIL in search.free else _with_tail
+            if not (richer := widen(search, ladder[-1])):
                 break
             ladder[-1] = richer
         else:
@@ -130,17 +150,30 @@ def _with_tail(search: PooledSearch, best: Trial) -> Trial | None:
     """Let an estimated response fall more slowly than it rises, as most detectors' do."""
     width, single = search.timing.bin_width, len(best.lifetimes) == 1
     longest = best.lifetimes.min() / width / (1.5 if single else 2.5)
-    search.free.append(TAIL)
     search.highest[TAIL] = max(min(search.highest[TAIL], math.log(longest)), NO_TAIL + 1)
     tail = min(0.7 * search.width(best.instrument), longest)
-    skewed = best.instrument + np.array([-tail, -0.3, math.log(tail) - NO_TAIL, 0])
-    limits = best.limits if single else (0.5 * best.lifetimes.min(), 2 * best.lifetimes.max())
+    skewed = best.instrument + np.array([-tail, -0.3, math.log(tail) - NO_TAIL, 0, 0])
+    return _freed(search, best, TAIL, skewed)
+
+
+def _with_prompt(search: PooledSearch, best: Trial) -> Trial | None:
+    """Let only a part of the photons take the tail, as in an avalanche diode."""
+    tail = math.exp(best.instrument[TAIL])
+    return _freed(search, best, PROMPT, best.instrument + np.array([0.3 * tail, 0.1, 0.4, 0, 0.5]))
+
+
+def _freed(search: PooledSearch, best: Trial, parameter: int, start: Curve) -> Trial | None:
+    """Free one more parameter of the response, if that is significant."""
+    search.free.append(parameter)
+    limits = best.limits
+    if len(best.lifetimes) > 1:
+        limits = 0.5 * best.lifetimes.min(), 2 * best.lifetimes.max()
     goal = best.deviance - _needed(search, best)
-    skewed = skewed.clip(search.lowest, search.highest)
-    richer = search.refine(skewed, *best.start, _precision(search), limits, goal)
+    start = start.clip(search.lowest, search.highest)
+    richer = search.refine(start, *best.start, _precision(search), limits, goal)
     if best.deviance - richer.deviance > _needed(search, richer):
         return richer
-    search.free.remove(TAIL)
+    search.free.remove(parameter)
     return None
 
 
@@ -160,9 +193,9 @@ def _without_the_rise(
     if sharp and SHIFT in search.free:
         instrument = ladder[0].instrument.copy()
         instrument[SHIFT] = _shift_of_step(search, instrument)
-    rise = search.placed(instrument) > 0.01
+    rise = _steep(search.placed(instrument))
     if not sharp:  # The fit may have put the pulse a little early or late.
-        rise |= np.roll(rise, 1) | (search.placed(ladder[0].instrument) > 0.01)
+        rise |= np.roll(rise, 1) | _steep(search.placed(ladder[0].instrument))
     # Before the rise the counts are low, so even a trace of the response would weigh heavily.
     fitted = search.fitted & ~(rise | np.roll(rise, -1) | np.roll(rise, -2))
     if not 5 <= fitted.sum() < search.fitted.sum():
@@ -172,14 +205,22 @@ def _without_the_rise(
     gain = best.deviance - other[-1].deviance
     chance = BY_CHANCE * max(rest.reduced(other[-1]), 1.0)
     better = gain > chance
-    if not sharp:  # The rise holds most of what is known of a mixture's short components.
-        gross = gain > _GROSS_MISFIT * search.total and len(other) <= len(ladder)
-        better &= (gross or len(other) == 1) and _explains(rest, other[-1], search.reduced(best))
     # A component that is over within a bin only mended the rise.
     mended = best.lifetimes.min() < search.timing.bin_width
+    if not sharp:  # The rise holds most of what is known of a mixture's short components.
+        alike = ladder[min(len(other), len(ladder)) - 1].deviance - other[-1].deviance
+        gross = (mended or alike > _GROSS_MISFIT * search.total) and len(other) <= len(ladder)
+        better &= (gross or len(other) == 1) and _explains(rest, other[-1], search.reduced(best))
     simpler = mended and len(other) < len(ladder) and gain > -_needed(rest, other[-1])
     simpler &= sharp or len(other) == 1
     return (rest, other) if better or simpler else (search, ladder)
+
+
+def _steep(response: Curve) -> NDArray[np.bool_]:
+    """The bins of the pulse itself. Its slow tail is smooth, so the model holds there."""
+    beside = np.minimum(np.roll(response, 1), np.roll(response, -1))
+    steep: NDArray[np.bool_] = response > np.minimum(3 * beside, 0.3 * response.max()).clip(0.01)
+    return steep
 
 
 def _shift_of_step(search: PooledSearch, instrument: Curve) -> float:
@@ -205,14 +246,52 @@ def _held(search: PooledSearch, fitted: NDArray[np.bool_]) -> PooledSearch:
     return rest
 
 
-def _simplest_instrument(search: PooledSearch, best: Trial) -> Trial:
-    """Drop a shift, and earlier pulses, that the decay gives no evidence of."""
+def _lacks_earlier_pulses(search: PooledSearch, best: Trial) -> bool:
+    """Whether much of the misfit is a lack of counts before the pulse."""
+    if not math.isfinite(best.deviance) or _explains(search, best, 0.0):
+        return False
+    before = search.fitted & (search.placed(best.instrument).cumsum() < 1e-3)
+    expected = float(best.curve @ before)
+    lack = expected - float(search.photons @ before)
+    return lack > math.sqrt(expected * max(0.05 * best.deviance, _needed(search, best)))
+
+
+def _likeliest_period(search: PooledSearch, best: Trial) -> Trial:
+    """Prefer no earlier pulses, then a usual period, to a free one that fits no better.
+
+    A free period also takes up the misfit of a mixture or a baseline, and can be 10% off.
+    """
+    alone = _with(search, best, CARRY, 0.0)
+    needless = alone.deviance < best.deviance + 1
+    if needless and _explains(search, alone, 0.0):
+        return alone
+    reduced = search.reduced(best)
+    tolerance = max(4 * reduced, 0.5 * best.deviance * (1 - 1 / max(reduced, 1.0)))
+    if len(best.lifetimes) > 1:  # A further component, too weak to be kept, could gain this much.
+        tolerance += PER_PHOTON * search.total
+    periods = [search.window] * bool(search.fitted[-3:].any())
+    periods += [period for period in _USUAL_PERIODS if 1 - 1e-6 < period / search.window < 2]
+    for period in periods:
+        usual = _with(search, best, CARRY, search.carry(period))
+        if usual.deviance < best.deviance + tolerance:
+            # Where the period changes nothing, the decay is over before the next pulse.
+            return alone if needless and usual.deviance < alone.deviance + 1 else usual
+    return alone if needless else best
+
+
+def _without_shift(search: PooledSearch, best: Trial) -> Trial:
+    """Drop a shift that the decay gives no evidence of."""
     plausible = search.irf is not None and abs(best.instrument[SHIFT]) < 3 * best.shift_error
-    for parameter, tolerance in ((CARRY, 1.0), (SHIFT, 4.0)):
-        if parameter in search.free and (parameter == CARRY or plausible):
-            instrument = best.instrument.copy()
-            instrument[parameter] = 0.0
-            (plain,) = search.evaluate(instrument[None], *best.start, best.limits)
-            if plain.deviance < best.deviance + tolerance:
-                best = plain._replace(shift_error=best.shift_error)
+    if SHIFT in search.free and plausible:
+        unshifted = _with(search, best, SHIFT, 0.0)
+        if unshifted.deviance < best.deviance + 4:
+            return unshifted
     return best
+
+
+def _with(search: PooledSearch, best: Trial, parameter: int, value: float) -> Trial:
+    """The fit with one of the instrument's parameters changed."""
+    instrument = best.instrument.copy()
+    instrument[parameter] = value
+    (trial,) = search.evaluate(instrument[None], *best.start, best.limits)
+    return trial._replace(shift_error=best.shift_error)
