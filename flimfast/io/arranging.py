@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
-from flimfast.io.axes import ORDER, given_axes, named_axes
+from flimfast.io import units
+from flimfast.io.axes import MIN_BINS, ORDER, given_axes, named_axes
 from flimfast.io.channels import planes_without_decay
 from flimfast.io.contents import UNNAMED, Contents
 from flimfast.io.limits import in_shape
@@ -28,6 +29,8 @@ def arrange(contents: Contents, options: Options) -> None:
     drop_single_axes(contents)
     if contents.counts.ndim == 0:
         raise InputError("The file holds a single number, not a decay.")
+    if contents.counts.ndim == 2 and set(contents.dims) == {UNNAMED}:
+        _take_times(contents)
     dims = named_axes(contents.counts, contents.dims)
     contents.dims = "".join(sorted(dims, key=ORDER.index))
     contents.counts = contents.counts.transpose([dims.index(name) for name in contents.dims])
@@ -36,6 +39,19 @@ def arrange(contents: Contents, options: Options) -> None:
     choose_frames(contents, options)
     choose_channels(contents, options)
     drop_single_axes(contents)
+
+
+def _take_times(contents: Contents) -> None:
+    """Split off the times of a matrix that is a table of times and counts."""
+    rows = contents.counts.T if np.greater(*contents.counts.shape) else contents.counts
+    if rows.shape[1] >= 2 * MIN_BINS and (step := units.even_step(rows[0])):
+        contents.counts, contents.dims = rows[1:], "NH"
+        if units.plausible_ns(step, rows.shape[1]):
+            contents.bin_width = contents.bin_width or step
+        elif step != 1:
+            contents.no_bin_width = f"The times go up by {step:g}, and ns is implausible."
+            contents.unitless_step = step
+        drop_single_axes(contents)
 
 
 def drop_single_axes(contents: Contents) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.errors import InputError
-from flimfast.io.channels import profile
+from flimfast.io.channels import pooled, profile
 from flimfast.io.contents import UNNAMED
 from flimfast.io.limits import in_shape
 
@@ -72,22 +72,35 @@ def time_axis(counts: NDArray[Any], dims: str) -> int:
     named_plane = "Y" in dims and "X" in dims
     if counts.ndim == 1 or (named_plane and len(stacked) == 1 and dims[stacked[0]] == "T"):
         return stacked[0] if stacked else 0
-    shapes = {axis: curve_shape(profile(counts, axis)) for axis in possible}
+    # A sample of the array settles most cases, but its noise can make a cell look like a decay.
+    found = _shaped_axes(counts, {axis: profile(counts, axis) for axis in possible}, stacked)
+    if len(found) != 1:
+        curves = {axis: pooled(counts.swapaxes(axis, -1)) for axis in possible}
+        found = _shaped_axes(counts, curves, stacked)
+    if len(found) > 1:
+        raise _ambiguous(counts, f"axes {' and '.join(map(str, found))} could each be")
+    if found or (len(stacked) == 1 and (named_plane or len(possible) == 1)):
+        return (found or stacked)[0]
+    raise _ambiguous(counts, "no axis is shaped like a decay, so it is unclear which is")
+
+
+def _shaped_axes(
+    counts: NDArray[Any], curves: Mapping[int, NDArray[np.float64]], preferred: list[int]
+) -> list[int]:
+    """Return the axes whose summed curves are most like a decay."""
+    possible = list(curves)
+    shapes = {axis: curve_shape(curve) for axis, curve in curves.items()}
     if any(shapes[axis] for axis in possible if counts.shape[axis] >= 3 * MIN_BINS):
         # A few values fall like a decay by chance.
         shapes |= {axis: NO_PULSE for axis in possible if counts.shape[axis] < 2 * MIN_BINS}
     for wanted in (DECAY, PULSE):
-        for group in (stacked, possible):
+        for group in (preferred, possible):
             found = [axis for axis in group if shapes[axis] == wanted]
             if len(found) > 1 and wanted == DECAY and counts.ndim > 2:
                 found = _least_entangled(counts, found)
-            if len(found) == 1:
-                return found[0]
             if found:
-                raise _ambiguous(counts, f"axes {' and '.join(map(str, found))} could each be")
-    if len(stacked) == 1 and (named_plane or len(possible) == 1):
-        return stacked[0]
-    raise _ambiguous(counts, "no axis is shaped like a decay, so it is unclear which is")
+                return found
+    return []
 
 
 def named_axes(counts: NDArray[Any], dims: str) -> str:

@@ -8,7 +8,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from flimfast.errors import InputError
+
 UNNAMED = "?"
+
+
+class NoMeasurement(InputError):
+    """A sound file that holds something else, such as a mask or a program's settings."""
 
 
 @dataclass

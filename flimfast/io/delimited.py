@@ -23,6 +23,7 @@ _NUMERIC = re.compile(
     re.IGNORECASE,
 )
 _NO_VALUE = re.compile(r"n/?a|null|#N/A|#[A-Z/0]+[!?]", re.IGNORECASE)
+_COLUMN_NAME = re.compile(r"count|cnts|intens|decay|data|signal|photon|value|irf|prompt|\W", re.I)
 _RUN = 4  # so many rows of numbers in a row are data, not part of a header
 _SAMPLE = 24
 
@@ -83,7 +84,43 @@ def find_block(lines: list[str], first_line: int = 1) -> Block:
         values = _values(lines[start:stop], delimiter, first_line + start)
     elif _may_have_thousands_points(values):
         values = _values(rows, delimiter, first_line + start)
+    if values.shape[1] == 1:
+        _check_lone_column(lines, start, stop, len(values), first_line)
     return Block(values, lines[:start], delimiter, first_line + start)
+
+
+def is_usual_length(bins: int) -> bool:
+    """Tell whether a number of bins is one that instruments and people choose.
+
+    Examples
+    --------
+    >>> is_usual_length(256), is_usual_length(1000), is_usual_length(255)
+    (True, True, False)
+    """
+    return bins in (16, 32) or bins % 64 == 0 or bins % 50 == 0
+
+
+def _check_lone_column(lines: list[str], start: int, stop: int, count: int, first: int) -> None:
+    """With no times beside it, a lost cell shifts every later bin, and only the length shows it."""
+    gaps = [n for n in range(start, stop) if _is_blank(lines[n])] if stop - start > count else []
+    for number in gaps:
+        if '"' in lines[number]:
+            raise _not_a_number(first + number, lines[number])
+    # The first line may give the number of values.
+    if is_usual_length(count) or lines[start].strip() == str(count - 1):
+        return
+    if gaps and not (len(gaps) > 2 and len(set(np.diff(gaps))) == 1):
+        raise InputError(
+            f"Line {first + gaps[0]} is empty, and in a single column that could be a missing "
+            "count. Delete the line or fill it in."
+        )
+    for number in (start - 1, stop) if is_usual_length(count + 1) else ():
+        word = lines[number].strip(_FILLER) if 0 <= number < len(lines) else ""
+        if word and not _COLUMN_NAME.search(word):
+            raise InputError(
+                f"Line {first + number} ({word[:60]!r}) could be a title or the missing one of "
+                f"{count + 1} counts. Correct it, or begin it with # if it is a title."
+            )
 
 
 def _is_blank(line: str) -> bool:
@@ -114,6 +151,8 @@ def _extent(lines: list[str], first_line: int) -> tuple[int, int]:
         raise InputError(
             "The file has no rows of numbers. Export the values without units in the cells."
         )
+    if _heads_an_index(lines[start : start + 2]):
+        start += 1
     stop = len(lines)
     while not _is_numeric(lines[stop - 1]):
         stop -= 1
@@ -121,6 +160,11 @@ def _extent(lines: list[str], first_line: int) -> tuple[int, int]:
         if 0 <= edge < len(lines) and _is_damaged_row(lines[edge], lines[neighbour]):
             raise _not_a_number(first_line + edge, lines[edge])
     return start, stop
+
+
+def _heads_an_index(pair: list[str]) -> bool:
+    """Tell a header such as ``,450,500``, which pandas writes above an index that starts at 0."""
+    return bool(re.match(r"([,;\t]).*\n0(?:[.,]0*)?\1", "\n".join(pair)))
 
 
 def _is_damaged_row(line: str, row: str) -> bool:
@@ -141,7 +185,8 @@ def _without_text_columns(lines: list[str]) -> list[str]:
     rows = [line for line in lines[-2 * _SAMPLE :] if not _is_blank(line)][-_RUN:]
     for delimiter in ";\t,":
         table = [split(row, delimiter) for row in rows]
-        if len(table) < _RUN or len({len(cells) for cells in table}) > 1:
+        widths = {len(cells) for cells in table}
+        if len(widths) != 1 or (len(table) < _RUN and min(widths) < _SAMPLE):
             continue
         if kept := [i for i in range(len(table[0])) if all(_is_numeric(c[i]) for c in table)]:
             return [

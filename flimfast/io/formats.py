@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from flimfast.errors import InputError
-from flimfast.io.contents import Contents
+from flimfast.io.contents import Contents, NoMeasurement
 from flimfast.io.limits import MAX_FILE_BYTES, check_file_size
 from flimfast.io.options import Options
 
@@ -59,7 +59,7 @@ DECAY_EXTENSIONS = frozenset(suffix for suffix, kind in _BY_EXTENSION.items() if
 PHASOR_EXTENSIONS = frozenset(suffix for suffix, kind in _BY_EXTENSION.items() if kind.phasors)
 EXTENSIONS = DECAY_EXTENSIONS | PHASOR_EXTENSIONS
 
-_IN_FORMATS_EXTRA = {"fbdfile", "liffile", "lz4"}
+_IN_FORMATS_EXTRA = {"fbdfile", "imagecodecs", "liffile", "lz4"}
 
 
 @contextmanager
@@ -79,13 +79,13 @@ def opened(name: AnyPath) -> Iterator[tuple[Path, Format]]:
         check_file_size(path, MAX_FILE_BYTES)
         yield path, kind
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error.__cause__
+        kept = NoMeasurement if isinstance(error, NoMeasurement) else InputError
+        raise kept(f"{path}: {error}") from error.__cause__
     except ImportError as error:
         if error.name not in _IN_FORMATS_EXTRA:
             raise
         raise InputError(
-            f"{path}: This file needs {error.name}. Install it with the formats extra: "
-            "pip install 'flimfast[formats]'"
+            f'{path}: This file needs {error.name}. In the checkout, run: pip install ".[formats]"'
         ) from error
     except PermissionError as error:
         raise InputError(f"{path}: There is no permission to read the file.") from error

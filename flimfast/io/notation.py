@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from flimfast.errors import InputError
 
 _SPECIAL = re.compile(r"[+-]?(inf|infinity|nan)", re.IGNORECASE)
+_PLAIN = re.compile(r"-?[0-9]+(\.(?![0-9]{3}$)[0-9]+)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand
 _NUMBER = {
     mark: re.compile(
@@ -51,6 +52,8 @@ def parse_number(cell: str, mark: str | None) -> float | None:
     >>> parse_number("1.234,5", None), parse_number("1,234", "."), parse_number("high", ".")
     (1234.5, 1234.0, None)
     """
+    if _PLAIN.fullmatch(cell):
+        return float(cell)
     cell = _plain(cell)
     if cell[:1].isalpha() and not _SPECIAL.fullmatch(cell):
         return None

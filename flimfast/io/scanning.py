@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 from flimfast.backend.time_tags import LINE
 from flimfast.errors import InputError
 
+NO_IMAGE = (
+    "The file is a scan, but its header lacks the line markers or the image size, as with older "
+    "piezo stages. All photons were summed to one decay. SymPhoTime 64 can export the image."
+)
 _WARP_STEPS = 2**18
 
 
@@ -91,7 +95,9 @@ def scan_lines(scan: Scan, markers: NDArray[np.void], records: int) -> Lines:
     broken[-1] = False
     if broken.any():
         notes.append(f"{broken.sum()} frames lack lines, so their rows are unknown: left out.")
-    if lengths[-1] < scan.height * repeats - (whole >= 16):
+    if lengths.size > 1 and lengths[-1] == longest < scan.height - (whole >= 16):
+        notes.append(f"The frames have {longest} of the header's {scan.height} rows.")
+    elif lengths[-1] < scan.height * repeats - (whole >= 16):
         notes.append(
             f"The last frame is unfinished ({lengths[-1] // repeats} of {scan.height} rows). Its "
             "photons are included, so those rows are brighter. --frames :-1 leaves it out."

@@ -8,13 +8,23 @@ import math
 import os
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from flimfast.errors import InputError
 from flimfast.io.notation import AmbiguousNumber, decimal_marks, parse_number
+from flimfast.io.table_layout import (
+    LAYOUT_LINES,
+    SUMMARY,
+    Row,
+    check_rows,
+    find_header,
+    find_separator,
+    split_rows,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,11 +33,10 @@ MAX_TABLE_BYTES = 512 * 2**20
 
 # Text that a spreadsheet would run, or that looks as if it had been guarded already.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
-_LAYOUT_LINES = 100
+_BULK_LINES = 150
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-"})
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"\d,\d")
-_SEPARATING_COMMA = re.compile(r"(?<!\d),|,(?!\d)")
+_ZERO_PADDED = re.compile(r"0\d+")
 _LEADING_ZERO = re.compile(r"\n0\d")
 
 
@@ -88,11 +97,6 @@ def _cell(value: object) -> str:
     return text
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
 def read_table(path: str | os.PathLike[str], text: Collection[str] = ()) -> pd.DataFrame:
     """Read a table with a header row, as a spreadsheet saves it.
 
@@ -112,33 +116,89 @@ def read_table(path: str | os.PathLike[str], text: Collection[str] = ()) -> pd.D
         Indexed by line number, so that a later error can name the line. A column that mixes
         numbers and text holds both.
     """
-    import pandas as pd
-
     path = Path(path)
     content = _read_text(path)
-    separator = _find_separator(content)
+    separator = find_separator(content)
+    # Without quotes a line is a row, so the first lines show the layout and pandas can go on.
+    long = '"' not in content and separator != " " and content.count("\n") > _BULK_LINES
+    if long and (frame := _read_in_bulk(path, content, separator, text)) is not None:
+        return frame
     try:
-        rows = _split(io.StringIO(content), separator)
+        rows = split_rows(io.StringIO(content), separator)
     except csv.Error as error:
         raise InputError(f"{path.name} is not a table ({error}). Save it as CSV.") from None
     if rows and "\n" in rows[-1].cells[-1] and content.count('"') % 2:
         raise InputError(f"{path.name} has a quote that is never closed. Remove or close it.")
     if len(rows) < 2:
         raise InputError(f"{path.name} has no rows of data below a header. Export it again.")
-    start = _find_header(rows, text)
+    start = find_header(rows, text)
     header, body = rows[start], rows[start + 1 :]
-    _check_rows(path, header, body)
+    check_rows(path, header, body)
     width = len(header.cells)
     lines = [row.line for row in body]
     columns = list(zip(*[(row.cells + [""] * width)[:width] for row in body], strict=True))
 
-    marks = decimal_marks(cell for row in body[:_LAYOUT_LINES] for cell in row.cells)
+    marks = decimal_marks(cell for row in body[:LAYOUT_LINES] for cell in row.cells)
     if (
         not marks
         and separator != ";"
         and not any(map(_COMMA_NUMBER.search, map("\n".join, columns)))
     ):
         marks = {"."}
+    return _frame(path, header, columns, lines, marks, text)
+
+
+def _read_in_bulk(
+    path: Path, content: str, separator: str, text: Collection[str]
+) -> pd.DataFrame | None:
+    """Read a table with decimal points and no odd rows. For any other, return None."""
+    import pandas as pd
+
+    rows = split_rows(content.split("\n", _BULK_LINES)[:-1], separator)
+    if len(rows) <= LAYOUT_LINES:
+        return None
+    start = find_header(rows, text)
+    header, first = rows[start], rows[start + 1]
+    decimal = {
+        k
+        for k, (name, cell) in enumerate(zip(header.cells, first.cells, strict=False))
+        if name and name.casefold() not in text and decimal_marks([cell]) == {"."}
+    }
+    if not decimal or len(first.cells) != len(header.cells):
+        return None
+    try:
+        parsed = pd.read_csv(
+            io.BytesIO(content.rstrip("\n").encode()),
+            sep=separator,
+            header=None,
+            skiprows=first.line - 1,
+            skip_blank_lines=False,
+            dtype={k: float if k in decimal else object for k in range(len(header.cells))},
+            keep_default_na=False,
+            na_values={k: [""] for k in decimal},
+        )
+    except ValueError:
+        return None
+    others = {k: list(map(str.strip, parsed[k].fillna(""))) for k in parsed if k not in decimal}
+    total = any(SUMMARY.fullmatch(cells[-1]) for cells in others.values())
+    if total or parsed[list(decimal)].isna().all(axis=1).any():
+        return None
+    columns = [others[k] if k in others else parsed[k].to_numpy() for k in parsed]
+    lines = list(range(first.line, first.line + len(parsed)))
+    return _frame(path, header, columns, lines, {"."}, text)
+
+
+def _frame(
+    path: Path,
+    header: Row,
+    columns: Sequence[Any],
+    lines: list[int],
+    marks: set[str],
+    text: Collection[str],
+) -> pd.DataFrame:
+    """Name and convert the columns. Those that are arrays hold their numbers already."""
+    import pandas as pd
+
     table: dict[str, Any] = {}
     for position, (name, cells) in enumerate(zip(header.cells, columns, strict=True), start=1):
         if not name and not any(cells):
@@ -146,7 +206,9 @@ def read_table(path: str | os.PathLike[str], text: Collection[str] = ()) -> pd.D
         name = _text(name) or f"column {position}"
         if name.casefold() in map(str.casefold, table):
             raise InputError(f"{path.name} has two columns named {name!r}. Rename one.")
-        if name.casefold() in text:
+        if isinstance(cells, np.ndarray):
+            table[name] = cells
+        elif name.casefold() in text:
             table[name] = [_text(cell) or None for cell in cells]
         else:
             table[name] = _values(cells, marks, lines, f"{path.name}, column {name!r}")
@@ -164,70 +226,6 @@ def _read_text(path: Path) -> str:
         ) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _split(lines: Iterable[str], separator: str) -> list[_Row]:
-    """Return the rows that hold anything."""
-    if separator == " ":
-        lines = (line.strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = (_Row(reader.line_num, list(map(str.strip, cells))) for cells in reader)
-    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("```")]
-
-
-def _find_separator(content: str) -> str:
-    """Return the separator that gives most rows one width. A comma may be a decimal mark."""
-    lines = content.split("\n", _LAYOUT_LINES)[:_LAYOUT_LINES]
-    agreeing: dict[str, int] = {}
-    for separator in "\t;, ":
-        if separator == "," and not any(map(_SEPARATING_COMMA.search, lines)):
-            continue
-        try:
-            rows = _split(lines, separator)
-        except csv.Error:
-            continue
-        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-        # Names and titles have spaces too, so spaces count only where nothing else separates.
-        if widths and (separator != " " or max(agreeing.values(), default=0) < 2):
-            agreeing[separator] = max(widths.values())
-    return max(agreeing, key=agreeing.__getitem__, default=",")
-
-
-def _find_header(rows: list[_Row], expected: Collection[str]) -> int:
-    """Return the index of the fullest row above the numbers."""
-    rows = rows[:_LAYOUT_LINES]
-    numeric = [
-        {k for k, cell in enumerate(row.cells) if parse_number(cell, ".") is not None}
-        for row in rows
-    ]
-    lower = numeric[len(rows) // 2 :]
-    tally = Counter(k for found in lower for k in found)
-    number_columns = {k for k, count in tally.items() if 2 * count >= len(lower)}
-    is_data = [2 * len(found & number_columns) > len(number_columns) for found in numeric]
-    first = next((k for k in range(1, len(rows)) if all(is_data[k : k + 2])), len(rows) - 1)
-
-    def rank(k: int) -> tuple[bool, int, bool, bool]:
-        names = set(map(str.casefold, rows[k].cells)) - {""}
-        touches_data = bool(number_columns) and rows[first].line - rows[k].line == first - k
-        return not is_data[k], len(names), not names.isdisjoint(expected), touches_data
-
-    return max(range(first), key=rank)
-
-
-def _check_rows(path: Path, header: _Row, body: list[_Row]) -> None:
-    width = len(header.cells)
-    for row in body:
-        if any(row.cells[width:]):
-            raise InputError(
-                f"{path.name}, line {row.line} has {len(row.cells)} cells, but the header on line "
-                f"{header.line} has {width}. Put quotes round cells that hold the separator."
-            )
-    first_cell = next(filter(None, body[-1].cells))
-    if _SUMMARY.fullmatch(first_cell) and not any(first_cell in row.cells for row in body[:-1]):
-        raise InputError(
-            f"{path.name}, line {body[-1].line} is a summary ({first_cell!r}), not a sample. "
-            "Delete that row."
-        )
 
 
 def _text(cell: str) -> str:
@@ -253,7 +251,7 @@ def _values(
     values: list[float | str | None] = []
     for line, cell in zip(lines, cells, strict=True):
         try:
-            number = None if re.fullmatch(r"0\d+", cell) else parse_number(cell, mark)
+            number = None if _ZERO_PADDED.fullmatch(cell) else parse_number(cell, mark)
         except AmbiguousNumber as error:
             raise InputError(f"{place}, line {line}: {error}") from None
         if cell.casefold() in _MISSING:

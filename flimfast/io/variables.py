@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,11 +23,14 @@ IRF_NAME = re.compile(r"(?<![a-z])(irf|prompt|instrument.?response)(?![a-z])", r
 
 _UNIT = r"(?:[fpnum]?s|[kmg]?hz)?"
 _BIN_WIDTH = re.compile(
-    rf"(?:binwidth|binsize|timebin|timestep|dt|(?:time|tcspc)resolution){_UNIT}"
+    r"(?:binwidth|binsize|timebin|timestep|dt|(?:time|tcspc)(?:resolution|unit))" + _UNIT
 )
 _PERIOD = re.compile(rf"(?:laser|sync)?period{_UNIT}")
 _RATE = re.compile(rf"(?:laser|sync)?(?:frequency|rep(?:etition)?rate){_UNIT}|syncrate{_UNIT}")
-_TIMES = re.compile(rf"(?:t|h|times?|timeaxis|microtime|delays?){_UNIT}")
+_TIMES = re.compile(
+    rf"(?:(?:t|time)(?:s|axis|base|bins|vector)?|h|microtime|delays?|bin(?:edges|centers)){_UNIT}"
+)
+_SETTINGS_GROUP = re.compile(r"(?:meta(?:data)?|settings|param(?:eter)?s|info|header)/", re.I)
 _FIRST_CHOICE = {
     "decays": ("counts",),
     "irf": ("counts",),
@@ -37,6 +40,7 @@ _FIRST_CHOICE = {
     "array": (),
 }
 _BESIDE = {"axes", "dims", "channels", "pixelsize", "patternindex", "signed", "size"}
+_UNIT_NAMES = {units.time_unit(name): name for name in ("fs", "ps", "ns", "us", "ms", "s")}
 _SMALL = 2**18
 
 
@@ -48,6 +52,7 @@ class Variable:
     dtype: np.dtype[Any]
     load: Callable[[], NDArray[Any]]
     attributes: Callable[[], Mapping[str, Any]] = field(default=dict)
+    unit: Callable[[], str] = field(default=str)
 
     @classmethod
     def holding(cls, value: Any) -> Variable:
@@ -67,17 +72,38 @@ def read_variable(variables: Mapping[str, Variable], options: Options) -> Conten
     chosen = variables[name]
     check_array_size(chosen.shape, chosen.dtype)
     contents = Contents(chosen.load(), variable=name, metadata={"variable": name})
-    group = name.rpartition("/")[0]
+    beside = {other: variables[other] for other in describing(variables, name) if other != name}
     facts = {
-        other.rpartition("/")[2]: variable.load()
-        for other, variable in sorted(variables.items(), key=lambda item: len(item[0]))
-        if other != name
-        and (group + "/").startswith(other[: other.rfind("/") + 1])
-        and _describes(other)
-        and math.prod(variable.shape) * variable.dtype.itemsize <= 8 * _SMALL
+        _with_unit(other.rpartition("/")[2], variable): variable.load()
+        for other, variable in beside.items()
+        if _describes(other) and math.prod(variable.shape) * variable.dtype.itemsize <= 8 * _SMALL
     }
     apply_facts(contents, facts | dict(chosen.attributes()))
     return contents
+
+
+def describing(paths: Iterable[str], name: str) -> list[str]:
+    """Return the paths in the groups above an array or in their settings, the nearest last.
+
+    Examples
+    --------
+    >>> describing(["run1/dt", "run2/dt", "metadata/period"], "run1/counts")
+    ['metadata/period', 'run1/dt']
+    """
+    groups = {path: path[: path.rfind("/") + 1] for path in paths}
+    homes = {
+        path: group if name.startswith(group) else _SETTINGS_GROUP.sub("", group)
+        for path, group in groups.items()
+    }
+    return sorted((p for p in homes if name.startswith(homes[p])), key=lambda p: len(homes[p]))
+
+
+def _with_unit(name: str, variable: Variable) -> str:
+    """Add the unit of a ``units`` attribute to a name, as ``time`` becomes ``time_ps``."""
+    unit = variable.unit()
+    if unit and (scale := units.time_unit(unit)) and not _unit(name):
+        return f"{name}_{_UNIT_NAMES[scale]}"
+    return f"{name}_{unit}" if units.rate_unit(unit) and not units.rate_unit(name) else name
 
 
 def apply_facts(contents: Contents, facts: Mapping[str, Any]) -> None:
@@ -93,7 +119,7 @@ def apply_facts(contents: Contents, facts: Mapping[str, Any]) -> None:
             contents.beside[key] = array
         elif numeric and array.ndim == 0 and (number := units.positive(array)):
             _apply_number(contents, name, number)
-        elif numeric and array.ndim == 1 and array.size in contents.counts.shape:
+        elif numeric and array.ndim == 1:
             _apply_curve(contents, name, array)
     numbers = contents.beside.get("channels", np.empty(0))
     lengths = dict(zip(contents.dims, contents.counts.shape, strict=False))
@@ -108,19 +134,28 @@ def _apply_number(contents: Contents, name: str, number: float) -> None:
             contents.bin_width = number * (unit or 1.0)
         else:
             contents.no_bin_width = f"{name} = {number:g} names no unit, and ns is implausible."
-    elif _PERIOD.fullmatch(key) and (unit or 1 <= number <= 2000):
-        contents.period = number * (unit or 1.0)
+    elif _PERIOD.fullmatch(key):
+        if unit or 1 <= number <= 2000:
+            contents.period = number * (unit or 1.0)
+        else:
+            contents.note(
+                f"{name} = {number:g} was not used: it has no unit, and ns is implausible."
+            )
     elif _RATE.fullmatch(key):
         contents.period = 1e3 / number / (units.rate_unit(name) or (1e-6 if number > 1e4 else 1))
 
 
 def _apply_curve(contents: Contents, name: str, curve: NDArray[Any]) -> None:
-    if IRF_NAME.search(name):
+    shape = contents.counts.shape
+    fits = curve.size in shape or curve.size - 1 in shape  # times may be the edges of the bins
+    if IRF_NAME.search(name) and curve.size in shape:
         contents.metadata["irf"] = curve.astype(np.float64)
-    elif _TIMES.fullmatch(_key(name)) and (step := units.even_step(curve)):
+    elif fits and _TIMES.fullmatch(_key(name)) and (step := units.even_step(curve)):
         unit = _unit(name) or float(units.plausible_ns(step, len(curve)))
         if 0 < step * unit < 1e3:  # anything slower is the time between frames
             contents.bin_width = contents.bin_width or step * unit
+        elif not unit and step != 1:
+            contents.no_bin_width = f"{name} goes up by {step:g} in no unit, and ns is implausible."
 
 
 def _unit(name: str) -> float | None:

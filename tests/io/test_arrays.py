@@ -4,9 +4,10 @@ import pytest
 import scipy.io
 import tifffile
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 import flimfast as ff
-from flimfast.io import limits, read_image, read_irf
+from flimfast.io import limits, raw, read_image, read_irf
 from tests.io import writers
 from tests.io.writers import cube, decay
 
@@ -295,3 +296,44 @@ def test_label_images(tmp_path):
     np.savetxt(tmp_path / "a.asc", labels, "%d")
     for path in tmp_path.iterdir():
         assert_array_equal(read_image(path), labels, path.name)
+
+
+def test_units_and_settings_groups_of_hdf5(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["flim/data"], file["other/period"] = CUBE, 50.0
+        file["flim/bin_edges"] = 0.5 * np.arange(65)
+        file["flim/bin_edges"].attrs["units"] = "ps"
+        file.create_group("metadata").attrs["rep_rate"] = 80e6
+    assert ff.read(path).timing == ff.Timing(0.0005, 12.5)
+
+
+@pytest.mark.parametrize("stack", [np.column_stack, np.stack])
+def test_a_matrix_of_times_and_counts_is_one_decay(tmp_path, stack):
+    np.save(path := tmp_path / "a.npy", stack([0.25 * np.arange(64), CUBE[0, 0]]))
+    assert ff.read(path).timing.bin_width == 0.25
+    assert_array_equal(ff.read(path).counts, CUBE[0, 0])
+
+
+def test_cells_of_matlab_and_tiff_written_page_by_page(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"scan": np.array([CUBE, "a remark"], object)})
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for page in np.moveaxis(CUBE, -1, 0):
+            file.write(page)
+    for name in ("a.mat", "a.tif"):
+        assert_array_equal(ff.read(tmp_path / name, bin_width=0.1).counts, CUBE)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.h5", "v73.mat"])
+def test_threads_share_a_large_array(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(raw, "_SHARE_BYTES", 1000)
+    SINGLE[name](tmp_path / name, np.asfortranarray(CUBE[:11, :9], ">u2"))
+    assert_array_equal(ff.read(tmp_path / name, bin_width=0.1).counts, CUBE[:11, :9])
+
+
+def test_lzw_needs_no_extra(tmp_path):
+    image = CUBE[..., 8]
+    Image.fromarray(image).save(tmp_path / "mask.tif", compression="tiff_lzw")
+    assert_array_equal(read_image(tmp_path / "mask.tif"), image)
+    first, *others = (Image.fromarray(page.copy()) for page in np.moveaxis(CUBE, -1, 0))
+    first.save(tmp_path / "a.tif", compression="tiff_lzw", save_all=True, append_images=others)
+    assert_array_equal(ff.read(tmp_path / "a.tif", bin_width=0.1).counts, CUBE)

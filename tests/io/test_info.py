@@ -1,10 +1,11 @@
 import json
 import re
 import subprocess
-import sys
 
 import numpy as np
+import pytest
 
+from flimfast.cli import main
 from flimfast.io import describe
 from tests.io import writers
 from tests.io.test_measurements import PAIRS
@@ -12,12 +13,17 @@ from tests.io.test_measurements import PAIRS
 IMAGE = writers.cube(4, 5, 64)
 
 
-def info(*arguments):
-    command = [sys.executable, "-m", "flimfast", "info", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+@pytest.fixture
+def info(capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(["info", *map(str, arguments)])
+        return subprocess.CompletedProcess(arguments, stopped.value.code, *capsys.readouterr())
+
+    return call
 
 
-def test_says_what_each_file_holds_and_lacks(tmp_path):
+def test_says_what_each_file_holds_and_lacks(info, tmp_path):
     writers.sdt(tmp_path / "a.sdt", [0 * IMAGE, IMAGE], sync=(8e7, 8e7))
     np.save(tmp_path / "b.npy", IMAGE)
     (tmp_path / "c.ptu").write_bytes(b"PQTTTR")
@@ -34,7 +40,7 @@ def test_says_what_each_file_holds_and_lacks(tmp_path):
     assert "period not in the file" in r64
 
 
-def test_options_and_json(tmp_path):
+def test_options_and_json(info, tmp_path):
     np.save(path := tmp_path / "a.npy", IMAGE)
     facts = json.loads(info(path, "--bin-width", 0.125, "--frequency", 80, "--json").stdout)
     assert (facts["window_ns"], facts["period_ns"]) == (8, 12.5)

@@ -78,7 +78,7 @@ def test_lif(tmp_path):
 
 def test_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "liffile", None)
-    with pytest.raises(ff.InputError, match=r"flimfast\[formats\]"):
+    with pytest.raises(ff.InputError, match=r'pip install "\.\[formats\]"'):
         ff.read_phasor(writers.lif(tmp_path / "a.lif", {}))
 
 

@@ -196,3 +196,10 @@ def test_phu_uses_each_curves_own_resolution(tmp_path):
         ff.read(path)
     second = ff.read(path, channel=1)
     assert (second.timing.bin_width, second.timing.period) == (pytest.approx(0.064), None)
+
+
+def test_a_scan_of_unknown_size_is_one_decay_with_a_note(tmp_path):
+    path = ptu(tmp_path / "a.ptu", scan_events(FRAMES), Measurement_SubMode=3)
+    recording = ff.read(path)
+    assert_array_equal(recording.counts, FRAMES.sum((0, 1, 2)))
+    assert "summed to one decay" in recording.metadata["notes"][0]

@@ -120,3 +120,14 @@ def test_block_that_unpacks_short_is_not_padded(tmp_path):
     path.write_bytes(path.read_bytes().replace(claim, struct.pack("<I", 2 * IMAGE.nbytes), 1))
     with pytest.raises(ff.InputError, match="cut short"):
         ff.read(path)
+
+
+def test_three_detectors_in_four_planes(tmp_path):
+    planes = cube(4, 5, 7, 64)
+    planes[3] = 0
+    recording = ff.read(sdt(tmp_path / "a.sdt", [planes], image_rx=3, image_ry=1))
+    assert_array_equal(recording.counts, planes[:3])
+    # 4 x 8 x 12 curves are as many as 3 x 8 x 16.
+    path = sdt(tmp_path / "b.sdt", [cube(4, 8, 12, 64)], image_rx=3, image_ry=1)
+    with pytest.raises(ff.InputError, match="could be stored as"):
+        ff.read(path)

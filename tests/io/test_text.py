@@ -13,7 +13,9 @@ WIDTH = 0.0625
 
 def rows(form, scale=1.0):
     cells = zip(np.arange(128) * WIDTH * scale, COUNTS, OTHER, strict=True)
-    return "".join(form.format(t=t, c=c, d=d, i=i + 1) + "\n" for i, (t, c, d) in enumerate(cells))
+    return "".join(
+        form.format(t=t, c=c, d=d, i=i + 1, n=i) + "\n" for i, (t, c, d) in enumerate(cells)
+    )
 
 
 def read(tmp_path, text, encoding="utf-8", **options):
@@ -52,6 +54,13 @@ SAME = {
     "thousands points": rows("{t};{c:_}").replace(".", ",").replace("_", "."),
     "column of remarks": "time,counts,sample\n" + rows("{t},{c},well A1"),
     "wavelength as a name": "time,520\n" + CLEAN,
+    "numbered columns": "0,1\n" + CLEAN,
+    "numbered columns and index": ",0,1\n" + rows("{n},{t},{c}"),
+    "times as index": ",520\n" + CLEAN,
+    "error bars": "time,counts,error\n" + rows("{t},{c},{d}"),
+    "named rows": f"time,{rows('{t},')}|counts,{rows('{c},')}".replace("\n", "").replace(
+        ",|", "\n"
+    )[:-1],
     "counts first": "counts,time\n" + rows("{c},{t}"),
     "index and time": ",time,counts\n" + rows("{i},{t},{c}"),
     "rounded times": rows("{t:.2f} {c}"),
@@ -91,8 +100,12 @@ def test_windows_micro_sign_is_not_taken_for_seconds(tmp_path):
         rows("{t} {c}", 1e-9),
         rows("{t} {c}", 64),
         "counts\n" + rows("{c},00"),
+        "0\n" + rows("{c}"),
+        "sample\n" + rows("{c}"),
+        rows("{c}\n"),
+        rows("{c}").replace("\n", "\n\n", 2),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_missing_or_implausible_bin_width_is_asked_for(tmp_path, text):
     with pytest.raises(ff.InputError, match="--bin-width"):
@@ -111,9 +124,11 @@ def test_one_column_with_decimal_commas(tmp_path):
         "time,a,b\n" + rows("{t},{c},{d}"),
         rows("{t}\t{c}\t{t}\t{d}"),
         BH.format(1, rows("{t} {c}")) + BH.format(2, rows("{t} {d}")),
+        ",450,500\n" + rows("{t},{c},{d}"),
+        "Bin width (ps): 62.5\n450\t500\n" + rows("{c}\t{d}"),
         "#ns/bin\n0.0625\t0.0625\n#counts\n" + rows("{c}\t{d}"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_several_curves(tmp_path, text):
     recording = read(tmp_path, text)
@@ -143,6 +158,7 @@ def test_irf_borrows_the_datas_timing_and_follows_its_file(tmp_path):
         read_irf(path, timing)
 
 
+CELLS = rows("{c}").split()
 ROW = f"2.0,{COUNTS[32]}\n"
 
 
@@ -171,8 +187,12 @@ ROW = f"2.0,{COUNTS[32]}\n"
         (BH.format(1, "?\n" + rows("{t} {c}")), "no row of numbers"),
         ("time,counts\n", "no rows"),
         (rows("{t}"), "no column of counts"),
+        ("\n".join([*CELLS[:50], "", *CELLS[51:]]), "Line 51 is empty"),
+        ("\n".join([*CELLS[:50], '""', *CELLS[50:]]), "Line 51"),
+        ("\n".join(["oops", *CELLS[1:]]), "Line 1 .* missing one of 128"),
+        ("\n".join([*CELLS[:-1], "1O"]), "Line 128"),
     ],
-    ids=range(22),
+    ids=range(26),
 )
 def test_errors_name_the_cause(tmp_path, text, cause):
     with pytest.raises(ff.InputError, match=cause):

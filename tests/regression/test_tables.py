@@ -117,3 +117,17 @@ def test_what_is_written_reads_back(tmp_path_factory, pairs):
 def test_the_writer_imports_no_pandas():
     code = "import sys, flimfast.io.tables; sys.exit('pandas' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("odd", ["", "\n", "x.ptu,1,n/a\n", "007, 2 ,\n", "'=1,3,4\n", "y.ptu\n"])
+def test_a_long_table_reads_as_one_with_quotes(tmp_path, odd):
+    rows = [f"cell{i}.ptu,{i},{(i + 0.5) / 8}\n" for i in range(200)]
+    content = "Title\n\nfile,dose,rate\n" + "".join([*rows[:180], odd, *rows[180:]])
+    (tmp_path / "plain.csv").write_text(content)
+    (tmp_path / "quoted.csv").write_text(content.replace("file", '"file"'))
+    tables = [read_table(tmp_path / name) for name in ("plain.csv", "quoted.csv")]
+    pd.testing.assert_frame_equal(*tables)
+    for last, cause in (("Total,1,2.5\n", "summary"), ("z.ptu,1,2.5,4\n", "4 cells")):
+        (tmp_path / "plain.csv").write_text(content + last)
+        with pytest.raises(InputError, match=cause):
+            read_table(tmp_path / "plain.csv")

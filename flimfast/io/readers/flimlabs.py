@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.errors import InputError
-from flimfast.io.contents import Contents, StoredPhasor
+from flimfast.io.contents import Contents, NoMeasurement, StoredPhasor
 from flimfast.io.limits import MAX_TEXT_BYTES, check_array_size, check_complete, check_file_size
 from flimfast.io.options import Options
 from flimfast.io.units import positive
@@ -81,9 +81,9 @@ def _document(path: Path) -> dict[str, Any]:
     check_file_size(path, MAX_TEXT_BYTES)
     document = json.loads(path.read_bytes())
     if isinstance(document, dict) and "calibrations" in document:
-        raise InputError("The file is a FLIM LABS calibration, and holds no measurement.")
+        raise NoMeasurement("The file is a FLIM LABS calibration, and holds no measurement.")
     if not isinstance(document, dict) or "image_width" not in document.get("header", ()):
-        raise InputError("The file is no FLIM LABS imaging export.")
+        raise NoMeasurement("The file is no FLIM LABS imaging export.")
     return document
 
 

@@ -14,7 +14,7 @@ from flimfast.io.variables import Variable, read_variable
 
 
 def read(path: Path, options: Options) -> Contents:
-    """Read one variable. The fields of a struct are variables named ``struct/field``."""
+    """Read one variable. Fields and cells are variables named ``struct/field`` and ``cell/1``."""
     with path.open("rb") as file:
         head = file.read(128)
         if head.startswith((b"MATLAB 7.3", b"\x89HDF")) or head[124:] == b"\x00\x02IM":
@@ -34,5 +34,8 @@ def _variables(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
         if value.dtype.names and value.size == 1:
             fields = {field: value[field].item() for field in value.dtype.names}
             yield from _variables(fields, f"{prefix}{name}/")
+        elif value.dtype.kind == "O":
+            cells = {str(place): cell for place, cell in enumerate(value.ravel("F"), start=1)}
+            yield from _variables(cells, f"{prefix}{name}/")
         elif not value.dtype.hasobject:
             yield prefix + name, Variable.holding(value)

@@ -11,7 +11,7 @@ from flimfast.errors import InputError
 from flimfast.io.contents import Contents
 from flimfast.io.limits import check_complete
 from flimfast.io.options import Options
-from flimfast.io.scanning import Scan, marker_bit
+from flimfast.io.scanning import NO_IMAGE, Scan, marker_bit
 from flimfast.io.time_tags import Records, histogram
 
 # Device, version, mode, resolution (ns), sync rate (Hz), records, and words of the image header.
@@ -36,20 +36,17 @@ def read(path: Path, options: Options) -> Contents:
         period = 1e9 / rate if rate > 0 else options.period
         if period is None:
             raise InputError("The header has no sync rate, which sets the bins. Give --period.")
-        scan = _scan(file.read(min(4 * words, _IMAGE_HEADER.size)))
+        image = file.read(min(4 * words, _IMAGE_HEADER.size)).ljust(_IMAGE_HEADER.size, b"\0")
+        dimensions, scanner, *fields = _IMAGE_HEADER.unpack(image)
+        scan = _scan(*fields) if (dimensions, scanner) == (3, _LASER_SCANNER) else None
         bin_width = float(f"{bin_width:.7g}") if math.isfinite(bin_width) else 0.0
         records = Records(file, offset, count, RecordLayout.PICOHARP, bin_width, period)
-        return histogram(records, scan, options)
+        contents = histogram(records, scan, options)
+    if dimensions > 1 and not scan:
+        contents.note(NO_IMAGE)
+    return contents
 
 
-def _scan(header: bytes) -> Scan | None:
-    fields = _IMAGE_HEADER.unpack(header.ljust(_IMAGE_HEADER.size, b"\0"))
-    dimensions, scanner, frame, start, stop, pattern, width, height = fields
-    if dimensions < 2:
-        return None
-    if (dimensions, scanner) != (3, _LASER_SCANNER):
-        raise InputError(
-            "The file is a scan of a piezo stage. Convert it to PTU with SymPhoTime 64."
-        )
+def _scan(frame: int, start: int, stop: int, pattern: int, width: int, height: int) -> Scan:
     start, stop, frame = map(marker_bit, (start, stop, frame))
     return Scan(width, height or -1, start, stop, frame, bidirectional=pattern == 1)

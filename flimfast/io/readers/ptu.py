@@ -17,7 +17,7 @@ from flimfast.errors import InputError
 from flimfast.io.contents import Contents
 from flimfast.io.library_logs import complaints
 from flimfast.io.options import Options
-from flimfast.io.scanning import Scan, marker_bit
+from flimfast.io.scanning import NO_IMAGE, Scan, marker_bit
 from flimfast.io.time_tags import Records, histogram
 from flimfast.io.units import positive
 
@@ -50,6 +50,8 @@ def read(path: Path, options: Options) -> Contents:
         records = Records(file, offset, count, layout, bin_width, period)
         scan = _scan(tags, period)
         contents = histogram(records, scan, options)
+    if _scanned_axes(tags) and not scan:
+        contents.note(NO_IMAGE)
     if scan and (size := positive(tags.get("ImgHdr_PixResol"))):
         contents.metadata["pixel_size"] = (size, size)
     return contents
@@ -62,17 +64,19 @@ def _check_end(file: IO[bytes], offset: int) -> None:
         raise InputError("The header is damaged: it has no end. Copy the file again.")
 
 
-def _scan(tags: Mapping[str, Any], period: float) -> Scan | None:
+def _scanned_axes(tags: Mapping[str, Any]) -> int:
+    """Return 0 for a point, 1 for a line, 2 for an image and 3 for a stack."""
     mode = tags.get("Measurement_SubMode")
     dimensions = tags.get("ImgHdr_Dimensions", mode)
-    image = mode == _IMAGE and dimensions in (3, 4)
-    if not image and not (mode == _LINE_SCAN and dimensions == 2):
+    known = (mode, dimensions) in ((_LINE_SCAN, 2), (_IMAGE, 3), (_IMAGE, 4))
+    return int(dimensions) - 1 if known else 0
+
+
+def _scan(tags: Mapping[str, Any], period: float) -> Scan | None:
+    axes = _scanned_axes(tags)
+    image = axes > 1
+    if not axes or "ImgHdr_LineStart" not in tags or (image and "ImgHdr_PixX" not in tags):
         return None
-    if "ImgHdr_LineStart" not in tags or (image and "ImgHdr_PixX" not in tags):
-        raise InputError(
-            "The header names no line markers or image size, as in scans of older piezo stages. "
-            "Export the file again with SymPhoTime 64."
-        )
     start, stop, frame = (
         marker_bit(tags.get(f"ImgHdr_{name}", 0)) for name in ("LineStart", "LineStop", "Frame")
     )
@@ -86,7 +90,7 @@ def _scan(tags: Mapping[str, Any], period: float) -> Scan | None:
         start,
         stop,
         0 if frame in (start, stop) else frame,
-        planes=tags.get("ImgHdr_PixZ", 1) if dimensions == 4 else 1,
+        planes=tags.get("ImgHdr_PixZ", 1) if axes == 3 else 1,
         pixel_time=round(min(1e6 * pixel_time / period, 2**31)),
         bidirectional=bool(tags.get("ImgHdr_BiDirect")),
         sinusoidal=tags.get("ImgHdr_SinCorrection", 0) / 100,

@@ -11,6 +11,7 @@ import math
 import struct
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import IO, Any
 
@@ -188,10 +189,16 @@ def _shape(settings: Any, values: int, content: int) -> tuple[tuple[int, ...], t
         for mode in modes:
             used = setting(f"{mode}_y"), setting(f"{mode}_x")
             detectors = setting(f"{mode}_rx") * setting(f"{mode}_ry") if routed else 1
-            height, width = (1 << (n - 1).bit_length() if padded else n for n in used)
-            for sides in ((height, width), (used[0], width), (height, used[1])):
-                if min(used) > 0 and detectors * math.prod(sides) == curves:
-                    return (detectors, *sides, bins), used
+            sides = [{n, 1 << (n - 1).bit_length() if padded else n} for n in (detectors, *used)]
+            fitting = [shape for shape in product(*sides) if math.prod(shape) == curves]
+            if min(detectors, *used) <= 0 or not fitting:
+                continue
+            if len(fitting) > 1:
+                raise InputError(
+                    f"The image could be stored as {' or '.join(map(in_shape, sorted(fitting)))} "
+                    "(detectors, y, x). Export it from SPCM or SPCImage as an array."
+                )
+            return (*fitting[0], bins), used
     if content and setting("meas_mode") in (9, 13):
         raise InputError(f"The header is damaged: its image size does not fit {curves} pixels.")
     return (curves, bins), ()

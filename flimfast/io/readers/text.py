@@ -12,7 +12,7 @@ from flimfast.errors import InputError
 from flimfast.io import units
 from flimfast.io.axes import MIN_BINS
 from flimfast.io.contents import Contents
-from flimfast.io.delimited import Block, find_block, read_lines, split
+from flimfast.io.delimited import Block, find_block, is_usual_length, read_lines, split
 from flimfast.io.limits import check_complete
 from flimfast.io.options import Options
 from flimfast.io.variables import IRF_NAME
@@ -28,7 +28,10 @@ _RATE = re.compile(
     rf"(?:rep(?:etition|\.)?.?rate|(?:sync|laser).?(?:rate|frequency)){_BETWEEN}{_NUMBER}(.{{0,8}})"
 )
 _PERIOD = re.compile(rf"\bperiod{_BETWEEN}{_NUMBER}(.{{0,8}})")
-_DERIVED = re.compile(r"(?<![a-z])(fit(ted)?|model|resid(ual)?s?)(?![a-z])", re.IGNORECASE)
+_DERIVED = re.compile(
+    r"(?<![a-z])(fit(ted)?|model|resid(ual)?s?|err(or)?s?|std(ev)?|sigma|weights?)(?![a-z])",
+    re.IGNORECASE,
+)
 _TIME_NAME = re.compile(r"\W*(time|t|delay|chan(nel)?|bin)(?![a-z\d]| \d)", re.IGNORECASE)
 _UNIT_ALONE = re.compile(r"[(\[].*[)\]]|\S?s|co?u?nts|a\.?u\.?|-|", re.IGNORECASE)
 _BH_BLOCK, _BH_HEADER_LINES = "*BLOCK", 1000
@@ -44,6 +47,8 @@ def read(path: Path, options: Options) -> Contents:
     if options.purpose in ("image", "array", "index"):
         return Contents(values)
     labels = _labels(block, values.shape[1])
+    if not any(labels) and options.purpose != "measurement" and _begins_with_names(values):
+        values, labels = values[1:], [f"{name:g}" for name in values[0]]
     if len(values) < MIN_BINS <= values.shape[1] or options.axes == "NH":
         values, labels = values.T, [""] * len(values)  # a curve in each row
     if len(values) < MIN_BINS:
@@ -102,6 +107,18 @@ def _without_count(values: NDArray[np.float64]) -> NDArray[np.float64]:
         return values
     # 256 lines that begin with 255 are a decay or an index, as 257 that begin with 256 are not.
     return values if len(values) & (len(values) - 1) == 0 else values[1:]
+
+
+def _begins_with_names(values: NDArray[np.float64]) -> bool:
+    """Tell a header of numbers, such as wavelengths or pandas's 0, 1, 2, from a first bin."""
+    first, rest = values[0], values[1:]
+    if len(rest) < MIN_BINS or units.even_step(values[:, 0]):
+        return False
+    numbered = np.array_equal(first, np.arange(len(first)))
+    if numbered and len(first) > 1 and rest[0, 0] == 0 and units.even_step(rest[:, 0]):
+        return True
+    rising = len(first) > 1 and (np.diff(first) > 0).all() and (first == first.round()).all()
+    return bool(numbered or rising) and is_usual_length(len(rest))
 
 
 def _labels(block: Block, columns: int) -> list[str]:

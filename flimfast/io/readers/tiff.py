@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,13 +16,14 @@ from numpy.typing import NDArray
 
 from flimfast.errors import InputError
 from flimfast.io import units
-from flimfast.io.contents import UNNAMED, Contents, StoredPhasor
+from flimfast.io.contents import UNNAMED, Contents, NoMeasurement, StoredPhasor
 from flimfast.io.library_logs import complaints
 from flimfast.io.limits import check_array_size, check_complete
 from flimfast.io.options import Options
 from flimfast.io.variables import apply_facts
 
 _SLOWEST_BIN = 1e6  # ns; anything slower is the time between frames
+_BUILT_IN_CODECS = (1, 8, 32773, 32946, 34925)  # none, Deflate, PackBits and LZMA
 _SIGNS_OF_LOSS = ("missing", "failed to re", "corrupted", "invalid page")
 
 
@@ -34,11 +36,16 @@ def holds_phasors(path: Path) -> bool:
 def read(path: Path, options: Options) -> Contents:
     """Read one series, with the axes and the timing that its description gives."""
     with _opened(path) as file:
+        if options.variable is None and _is_written_page_by_page(file.series):
+            check_array_size((len(file.series), *file.series[0].shape), file.series[0].dtype)
+            return Contents(np.stack([_values(page) for page in file.series]), UNNAMED + "YX")
         place = _chosen(file.series, options)
         series = file.series[place]
         counts = _values(series)
         if counts.ndim < 3 and options.purpose in ("decays", "irf") and not options.axes:
-            raise InputError(f"The file is one image of shape {counts.shape}, with no time axis.")
+            raise NoMeasurement(
+                f"The file is one image of shape {counts.shape}, with no time axis."
+            )
         known = "TCZYXH" if series.kind in ("ome", "imagej") else "H"
         known += "S" if options.purpose == "image" else ""
         if series.kind == "shaped" and "Q" not in series.axes and "H" in series.axes:
@@ -88,6 +95,12 @@ def _opened(path: Path) -> Iterator[Any]:
                     )
 
 
+def _is_written_page_by_page(series: list[Any]) -> bool:
+    """Tell a stack of which tifffile made a series for each call of ``write``."""
+    alike = len({(one.shape, one.dtype) for one in series}) == 1
+    return len(series) > 1 and alike and series[0].kind == "shaped" and series[0].ndim == 2
+
+
 def _chosen(series: list[Any], options: Options) -> int:
     if options.variable is None:
         # In a plain file, a page unlike the others is a damaged page of the same stack.
@@ -110,7 +123,27 @@ def _values(series: Any) -> NDArray[Any]:
         check_complete(series.parent.filehandle.size - series.dataoffset, size)
     else:
         _check_pages(list(series), series.kind)
+    if series.keyframe.compression == tifffile.COMPRESSION.LZW:
+        return _lzw_values(series)
+    if series.keyframe.compression not in _BUILT_IN_CODECS or series.keyframe.predictor > 2:
+        import_module("imagecodecs")  # so that its absence is not taken for damage
     return np.asarray(series.asarray())
+
+
+def _lzw_values(series: Any) -> NDArray[Any]:
+    """Decode with Pillow what tifffile needs imagecodecs for. LZW is OpenCV's default."""
+    from PIL import Image
+
+    plain = series.keyframe.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+    if not plain or series.dtype.name not in ("uint8", "uint16") or series.is_multifile:
+        import_module("imagecodecs")
+        return np.asarray(series.asarray())
+    values = np.empty((len(series), *series.keyframe.shape), series.dtype)
+    with Image.open(series.parent.filehandle.path) as picture:
+        for plane, page in zip(values, series, strict=True):
+            picture.seek(page.index)
+            plane[:] = np.asarray(picture)
+    return values.reshape(series.shape)
 
 
 def _check_pages(pages: list[Any], kind: str) -> None:
