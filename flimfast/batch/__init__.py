@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from flimfast.batch.job import Channel as Channel
     from flimfast.batch.job import Job as Job
     from flimfast.batch.job import Outcome as Outcome
+    from flimfast.batch.progress import Run as Run
     from flimfast.batch.reconstruct import ReconstructJob as ReconstructJob
-    from flimfast.batch.runner import Run as Run
     from flimfast.batch.runner import run as run
     from flimfast.batch.segment import SegmentJob as SegmentJob
 
@@ -25,7 +25,7 @@ _MODULE_OF = {
     "Job": "job",
     "Outcome": "job",
     "ReconstructJob": "reconstruct",
-    "Run": "runner",
+    "Run": "progress",
     "SegmentJob": "segment",
     "find_inputs": "inputs",
     "run": "runner",

@@ -37,7 +37,7 @@ class ClusterPool(LocalPool):
             from distributed import Client
         except ImportError as error:
             raise InputError(
-                '--scheduler needs Dask. Install it with: pip install "flimfast[cluster]"'
+                '--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
             ) from error
         self._staging = staging
         self._own_client = not isinstance(scheduler, Client)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from flimfast.io.results import LEDGER, RECORD, is_result
 Source = str | os.PathLike[str]
 
 # Beside instrument files, files like these are masks, notes and other programs' exports.
-_EXPORTS = frozenset((".txt", ".csv", ".tsv", ".asc", ".dat", ".json", ".tif", ".tiff"))
+_TEXT = frozenset((".txt", ".csv", ".tsv", ".tab", ".asc", ".dat"))
+_EXPORTS = _TEXT | {".json", ".tif", ".tiff"}
 _RUN_FILES = ("summary*.csv", "index*.html", "settings*.toml")
 
 
@@ -78,9 +79,9 @@ def search(
         named = os.path.lexists(source) or not _is_pattern(source)
         for match in [source] if named else _matches(source):
             if os.path.isdir(match):  # noqa: PTH112 - Path.is_dir raises where access is denied
-                for taken, left in _walk(match, ignored):
-                    paths += taken
-                    left_out += left
+                inside = _walk(match, ignored)
+                paths += inside.paths
+                left_out += inside.left_out
             elif named or os.path.realpath(match) not in ignored:
                 paths.append(match)
     # The same file may be reached by several routes.
@@ -91,6 +92,12 @@ def search(
         sorted(p.parent.resolve() / p.name for real, p in unique.items() if real not in serving),
         sorted(path for path in left_out if os.path.realpath(path) not in accounted),
     )
+
+
+def listed(paths: Sequence[Path]) -> str:
+    """Return the first few names, and how many more there are."""
+    more = f" and {len(paths) - 8} more" if len(paths) > 8 else ""
+    return ", ".join(path.name for path in paths[:8]) + more
 
 
 def _is_pattern(path: Path) -> bool:
@@ -104,14 +111,17 @@ def _matches(pattern: Path) -> list[Path]:
 
 
 def _is_run_file(path: Path) -> bool:
+    if path.suffix == ".csv" and path.with_suffix(".decays").exists():  # a table of features
+        return True
     return any(map(path.match, _RUN_FILES)) and (path.parent / LEDGER).exists()
 
 
-def _walk(top: Path, ignored: set[str]) -> Iterator[tuple[list[Path], list[Path]]]:
-    """Yield the files that are taken and those that are left out, folder by folder."""
+def _walk(top: Path, ignored: set[str]) -> Found:
+    """Return the files of known formats below a folder."""
     from flimfast.io import EXTENSIONS
 
     unreadable: list[OSError] = []
+    known: list[Path] = []
     seen = set()
     for folder, folders, names in os.walk(top, onerror=unreadable.append, followlinks=True):
         real = os.path.realpath(folder)
@@ -120,12 +130,18 @@ def _walk(top: Path, ignored: set[str]) -> Iterator[tuple[list[Path], list[Path]
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        known = [
+        known += [
             path
             for path in (Path(folder, name) for name in names if not name.startswith("."))
             if path.suffix.lower() in EXTENSIONS and not _is_run_file(path)
         ]
-        known = [path for path in known if os.path.realpath(path) not in ignored]
-        measured = [path for path in known if path.suffix.lower() not in _EXPORTS]
-        yield measured or known, [p for p in known if measured and p.suffix.lower() in _EXPORTS]
-    yield [Path(error.filename) for error in unreadable], []
+    known = [path for path in known if os.path.realpath(path) not in ignored]
+    beside = {path.parent for path in known if path.suffix.lower() not in _EXPORTS}
+    # Notes and tables of conditions also lie above the folders of the days or samples.
+    above = {parent for folder in beside for parent in folder.parents}
+    found = Found([Path(error.filename) for error in unreadable], [])
+    for path in known:
+        export = path.parent in beside and path.suffix.lower() in _EXPORTS
+        note = path.parent in above and path.suffix.lower() in _TEXT
+        (found.left_out if export or note else found.paths).append(path)
+    return found

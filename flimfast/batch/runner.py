@@ -6,19 +6,20 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from flimfast import __version__
 from flimfast.batch import provenance, summary
 from flimfast.batch.folder import OutputFolder
-from flimfast.batch.inputs import Source, as_sources, require_some, search
+from flimfast.batch.inputs import Source, as_sources, listed, require_some, search
 from flimfast.batch.job import PLACE_SETTINGS, Job
 from flimfast.batch.local import LocalPool
+from flimfast.batch.progress import Event, Run
 from flimfast.batch.watch import changes
-from flimfast.batch.work import Current, Failure, Staged, Work
+from flimfast.batch.work import Current, Failure, Staged, Stray, Work
 from flimfast.errors import InputError
 from flimfast.io.results import SavedResult, read_record
 
@@ -26,54 +27,6 @@ T = TypeVar("T")
 
 _DEFAULT_MEMORY_GB = 2.0
 _REFRESH_SECONDS = 60.0
-
-
-@dataclass(frozen=True)
-class Event:
-    """A step of a run, for showing progress.
-
-    ``start`` and ``survey`` begin a pass over `count` inputs. ``done``, ``skipped``, ``failed``
-    and ``surveyed`` each end one input. ``waiting`` and ``note`` carry only their `text`.
-    """
-
-    kind: Literal["start", "survey", "surveyed", "done", "skipped", "failed", "waiting", "note"]
-    path: Path | None = None
-    text: str = ""
-    count: int = 0
-
-
-@dataclass
-class Run:
-    """What a run did.
-
-    Attributes
-    ----------
-    folder
-        The folder of results, for `flimfast.load`.
-    done, skipped
-        The inputs that were analysed, and those whose result was already there.
-    failed
-        The cause for each input that has no result.
-    rows
-        The rows of ``summary.csv`` for the inputs that have one.
-    report, summary, settings
-        ``index.html``, ``summary.csv`` and ``settings.toml``.
-    files
-        What the job made from all results, such as a table of features.
-    remarks
-        What the user should know about the whole run.
-    """
-
-    folder: Path
-    done: list[Path] = field(default_factory=list)
-    skipped: list[Path] = field(default_factory=list)
-    failed: dict[Path, str] = field(default_factory=dict)
-    rows: list[dict[str, Any]] = field(default_factory=list, repr=False)
-    report: Path | None = None
-    summary: Path | None = None
-    settings: Path | None = None
-    files: list[Path] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
 
 
 def run(
@@ -134,6 +87,7 @@ def run(
         from flimfast.backend.devices import select_device
 
         select_device(None, job.device, job.threads)
+    named = {source.parent.resolve() / source.name for source in sources}
     find = partial(search, sources, [*job.files, output], job.depends_on)
     found = find()
     if not watch:
@@ -141,9 +95,7 @@ def run(
     for absent in (path for path in found.paths if watch and not path.exists()):
         tell(Event("note", text=f"There is nothing at {absent} yet."))
     if found.left_out:
-        names = ", ".join(path.name for path in found.left_out[:8])
-        more = f" and {len(found.left_out) - 8} more" if len(found.left_out) > 8 else ""
-        text = f"Not taken, as they lie beside instrument files: {names}{more}."
+        text = f"Not taken, as they lie beside instrument files: {listed(found.left_out)}."
         tell(Event("note", text=f"{text} Name them to analyse them."))
     with OutputFolder(job.folder(output)) as folder:
         if folder.path != output and not folder.is_free(output):
@@ -151,7 +103,7 @@ def run(
                 f"{output} exists, and is not as flimfast wrote it. Choose another name."
             )
         with closing(_pool(job, folder, scheduler, memory, tell)) as pool:
-            runner = _Runner(job, folder, output, pool, figures, scale, tell)
+            runner = _Runner(job, named, folder, output, pool, figures, scale, tell)
             call = {"inputs": sources, "output": output, "figures": figures or None, "scale": scale}
             runner.result.settings = summary.write_settings(folder, job, call)
             if watch:
@@ -181,6 +133,7 @@ def _pool(
 @dataclass
 class _Runner:
     job: Job
+    named: set[Path]
     folder: OutputFolder
     output: Path
     pool: LocalPool
@@ -216,18 +169,34 @@ class _Runner:
         self.tell(Event("start", count=len(wanted)))
         refresh = time.monotonic() + _REFRESH_SECONDS
         skipping = ((path, Current()) for path in wanted)
+        strays = {}
         for path, ending in self.pool.map(work.process, self.job, wanted) if work else skipping:
-            self._note(path, ending)
+            if isinstance(ending, Stray) and not self._is_expected(path):
+                strays[path] = ending
+                self.tell(Event("skipped", path))
+            else:
+                self._note(path, ending)
             # A long run can be looked at while it goes on, for a twentieth of its time at most.
             if (began := time.monotonic()) > refresh:
                 self._summarise()
                 refresh = began + max(_REFRESH_SECONDS, 20 * (time.monotonic() - began))
+        if strays and self._states:
+            text = f"Not taken, as they hold no measurement: {listed(sorted(strays))}."
+            self.tell(Event("note", text=text))
+        elif strays:
+            self.tell(Event("start", count=len(strays)))
+            for path, ending in strays.items():
+                self._note(path, ending)
         try:
             self._finish([path for path in paths if self._states.get(path, "not taken") is None])
         except InputError:
             self._summarise()
             raise
         self._summarise()
+
+    def _is_expected(self, path: Path) -> bool:
+        result = self.folder.path / provenance.folder_name(path, self.job.command)
+        return path in self.named or result.exists()
 
     def _plan(self, paths: Sequence[Path]) -> Work | None:
         """Return the work, or None where inputs share a step and all their results are there."""

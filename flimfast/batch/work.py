@@ -14,6 +14,7 @@ from flimfast.batch import provenance, store
 from flimfast.batch.folder import OutputError, writing
 from flimfast.batch.job import Job
 from flimfast.errors import DeviceError, InputError
+from flimfast.io.contents import NoMeasurement
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Failure:
 
     cause: str
     trace: str = ""
+
+
+@dataclass(frozen=True)
+class Stray(Failure):
+    """The file is sound but no measurement, which is a failure only where it was asked for."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +148,8 @@ def _caught(path: Path) -> Iterator[list[Failure]]:
     except (DeviceError, OutputError):
         raise
     except InputError as error:
-        failures.append(Failure(str(error).removeprefix(f"{path}: ")))
+        kind = Stray if isinstance(error, NoMeasurement) else Failure
+        failures.append(kind(str(error).removeprefix(f"{path}: ")))
     except OSError as error:
         failures.append(Failure(f"It cannot be read: {error.strerror or error}."))
     except MemoryError:

@@ -107,7 +107,7 @@ def _curve_network(seed: int) -> Any:
     from importlib.util import find_spec
 
     if find_spec("torch") is None:
-        raise InputError("The CNN needs PyTorch. Install it with: pip install 'flimfast[train]'")
+        raise InputError('The CNN needs PyTorch. In the checkout, run: pip install ".[train]"')
     from flimfast.training.regression import CurveNetwork
 
     return CurveNetwork(random_state=seed)

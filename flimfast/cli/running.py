@@ -13,7 +13,8 @@ from typing import Any
 import typer
 
 from flimfast.batch.job import Job
-from flimfast.batch.runner import Event, Run, run
+from flimfast.batch.progress import Event, Run
+from flimfast.batch.runner import run
 from flimfast.batch.summary import FIXED_COLUMNS
 from flimfast.cli.console import printable, say, table, warn
 from flimfast.report.text import counted, heading

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"
 
 
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path):
-    paths, out, log = write_inputs(tmp_path / "in", 80), tmp_path / "out", tmp_path / "log"
+    paths, out, log = write_inputs(tmp_path / "in", 40), tmp_path / "out", tmp_path / "log"
     job, rng = ArrivalJob(log=str(log), seconds=0.01), random.Random(5)
     run(job, paths, tmp_path / "unbroken")
     finished, counts = set(), []

@@ -249,3 +249,23 @@ def test_any_file_name(tmp_path, name):
     assert run(ArrivalJob(), path, tmp_path / "out").skipped == [path]
     assert ff.load(tmp_path / "out")[0].input == path
     assert not summary(tmp_path / "out")[0]["file"].startswith("=")
+
+
+def test_masks_and_notes_in_a_folder_fail_only_when_asked_for(tmp_path):
+    class Reading(ArrivalJob):
+        def read(self, path):
+            return ff.read(path, bin_width=0.1, axes="CYXH").counts
+
+    top = tmp_path / "in"
+    path, other = write_input(top / "day1" / "a.npy", channels=2), top / "setup" / "laser.json"
+    other.parent.mkdir()
+    for stray in (other, top / "conditions.csv", top / "setup" / "t.csv", top / "setup/t.decays"):
+        stray.write_text("{}")
+    events = []
+    done = run(Reading(), top, tmp_path / "out", progress=events.append)
+    assert (done.done, done.failed) == ([path], {})
+    said = " ".join(event.text for event in events)
+    assert "conditions.csv" in said
+    assert "no measurement: laser.json" in said
+    assert list(run(Reading(), [top, other], tmp_path / "out").failed) == [other]
+    assert list(run(Reading(), other.parent, tmp_path / "alone").failed) == [other]
