@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +15,6 @@ from flimfast.regression.columns import Floats
 from flimfast.regression.graphs import Graph
 from flimfast.regression.scaling import spread
 
-State = TypeVar("State")
 Rows = NDArray[np.intp]
 
 # An epoch of a small table is a step or two, so ten of them say little about convergence.
@@ -23,30 +22,35 @@ _PATIENCE_STEPS = 100
 
 
 def train_with_early_stopping(
-    step: Callable[[Rows], None],
+    gradients: Callable[[Rows], Sequence[Any]],
     error: Callable[[Rows], float],
-    state: State,
-    *,
+    weights: list[Any],
+    network: Any,
     rows: int,
-    batch_size: int,
-    epochs: int,
-    patience: int,
     generator: np.random.Generator,
-) -> State:
-    """Train on four fifths of the rows, and return a copy of the state that best fits the rest.
+) -> list[Any]:
+    """Train on four fifths of the rows, and return a copy of the weights that best fit the rest.
 
-    ``step`` changes ``state`` in place.
+    AdamW changes `weights` in place, with the settings of `network`.
     """
+    batch_size, steps = network.batch_size, 0
+    moments = [np.zeros((2, *weight.shape)) for weight in weights]
     watched, trained = np.split(generator.permutation(rows), [max(1, rows // 5)])
     starts = range(0, len(trained), batch_size)
-    patience = max(patience, _PATIENCE_STEPS // len(starts))
-    lowest, best_epoch, best = np.inf, 0, copy.deepcopy(state)
-    for epoch in range(epochs):
+    patience = max(network.patience, _PATIENCE_STEPS // len(starts))
+    lowest, best_epoch, best = np.inf, 0, copy.deepcopy(weights)
+    for epoch in range(network.epochs):
         generator.shuffle(trained)
         for start in starts:
-            step(trained[start : start + batch_size])
+            steps += 1
+            slopes = gradients(trained[start : start + batch_size])
+            for weight, slope, (mean, square) in zip(weights, slopes, moments, strict=True):
+                mean += 0.1 * (slope - mean)
+                square += 0.001 * (slope**2 - square)
+                move = mean / (1 - 0.9**steps) / (np.sqrt(square / (1 - 0.999**steps)) + 1e-7)
+                weight -= network.learning_rate * (move + network.weight_decay * weight)
         if (current := error(watched)) < lowest:
-            lowest, best_epoch, best = current, epoch, copy.deepcopy(state)
+            lowest, best_epoch, best = current, epoch, copy.deepcopy(weights)
         elif epoch - best_epoch >= patience:
             break
     return best
@@ -111,28 +115,13 @@ class DenseNetwork(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             generator.uniform(-1, 1, self.units) / self.units,
             np.array([target.mean()]),  # so that the output's ReLU starts out alive
         ]
-        moments = [np.zeros((2, *weight.shape)) for weight in weights]
-        steps = 0
-
-        def step(rows: Rows) -> None:
-            nonlocal steps
-            steps += 1
-            slopes = _gradients(weights, inputs[rows], target[rows])
-            for weight, slope, (mean, square) in zip(weights, slopes, moments, strict=True):
-                mean += 0.1 * (slope - mean)
-                square += 0.001 * (slope**2 - square)
-                move = mean / (1 - 0.9**steps) / (np.sqrt(square / (1 - 0.999**steps)) + 1e-7)
-                weight -= self.learning_rate * (move + self.weight_decay * weight)
-
         self.weights_ = train_with_early_stopping(
-            step,
+            lambda rows: _gradients(weights, inputs[rows], target[rows]),
             lambda rows: float(np.mean((_forward(weights, inputs[rows])[1] - target[rows]) ** 2)),
             weights,
-            rows=len(target),
-            batch_size=self.batch_size,
-            epochs=self.epochs,
-            patience=self.patience,
-            generator=generator,
+            self,
+            len(target),
+            generator,
         )
         return self
 

@@ -66,29 +66,19 @@ class CurveNetwork(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         target = torch.tensor((values - self.offset_) / self.unit_, dtype=torch.float32)
         generator = np.random.default_rng(self.random_state)
         arrays = _first_weights(curves, float(target.mean()), generator)
-        # These tensors share the arrays' memory, so the arrays follow the training.
+        # These tensors share the arrays' memory, so they follow the training.
         weights = [torch.from_numpy(array).requires_grad_() for array in arrays]
-        optimiser = torch.optim.AdamW(
-            weights, self.learning_rate, eps=1e-7, weight_decay=self.weight_decay, fused=True
-        )
 
         def loss(rows: Rows) -> Any:
             return functional.mse_loss(_forward(weights, curves[rows]), target[rows])
 
-        def step(rows: Rows) -> None:
-            optimiser.zero_grad()
-            loss(rows).backward()
-            optimiser.step()
-
         self.weights_ = train_with_early_stopping(
-            step,
+            lambda rows: [slope.numpy() for slope in torch.autograd.grad(loss(rows), weights)],
             torch.no_grad()(lambda rows: float(loss(rows))),
             arrays,
-            rows=len(target),
-            batch_size=self.batch_size,
-            epochs=self.epochs,
-            patience=self.patience,
-            generator=generator,
+            self,
+            len(target),
+            generator,
         )
         return self
 
