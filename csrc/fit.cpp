@@ -262,7 +262,7 @@ void run_fit(const FitArgs& args, const Cpu& given) {
   const Index tile_cost = Index(args.bins) * args.components * args.components * args.components;
   // A range is worth starting a thread for. Longer ones fill the lanes where few pixels are bright.
   const Index shortest =
-      std::min(lanes, args.group_pixels) * std::max<Index>(1, (1 << 13) / tile_cost);
+      std::min(lanes, args.group_pixels) * std::max<Index>(1, (1 << 12) / tile_cost);
   const Index share = args.pixels / (cpu.threads * lanes);
   const Index grain =
       std::max(shortest, std::max(std::min<Index>(share, batch_tiles), share / 32) * lanes);

@@ -15,7 +15,9 @@ struct RowSummary {
 // Whether the counts can be trusted, for the pixel itself and for the neighbours that bin it.
 FF_INLINE int status_of(const FitArgs& args, RowSummary row) {
   if (!(vabs(row.photons) < 1e30f)) return kFitNotFinite;
-  if (row.least < 0 && args.estimator == kPoisson) return kFitNegative;
+  // A decay made by FFT has rounding errors of either sign in its empty bins.
+  const float rounding = vmin(1e-6f * vabs(row.photons), 0.5f);
+  if (row.least < -rounding && args.estimator == kPoisson) return kFitNegative;
   const bool full =
       (args.dtype == kUint8 && row.most == 255) || (args.dtype == kUint16 && row.most == 65535);
   return full ? kFitSaturated : kFitOk;

@@ -2,6 +2,10 @@
 
 #include <cstring>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "csrc/python/binding.h"
 
 namespace flimfast::python {
@@ -12,6 +16,23 @@ std::vector<void (*)(py::module_&)>& bindings() {
   return all;
 }
 
+// Writes past the cache, which saves reading the target first.
+void stream_bytes(char* to, const char* from, Index bytes) {
+  Index done = 0;
+#ifdef __SSE2__
+  if (reinterpret_cast<std::uintptr_t>(to) % 16 == 0) {
+    for (; done + 64 <= bytes; done += 64) {
+      __builtin_prefetch(from + done + 4096, 0, 2);
+      const auto* source = reinterpret_cast<const __m128i*>(from + done);
+      auto* target = reinterpret_cast<__m128i*>(to + done);
+      for (int i = 0; i < 4; ++i) _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
+    }
+    _mm_sfence();
+  }
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
 // One thread cannot fill pinned memory as fast as a GPU empties it.
 void copy_bytes(const py::array& target, const py::array& source, const Cpu& cpu) {
   if (target.nbytes() != source.nbytes()) throw py::value_error("The sizes differ.");
@@ -19,8 +40,8 @@ void copy_bytes(const py::array& target, const py::array& source, const Cpu& cpu
   const char* from = static_cast<const char*>(address_of(source));
   const Index bytes = source.nbytes();
   const py::gil_scoped_release released;
-  parallel_for(cpu, bytes, 2 << 20, 0, [=](Index begin, Index end, void*) {
-    std::memcpy(to + begin, from + begin, end - begin);
+  parallel_for(cpu, bytes, 1 << 20, 0, [=](Index begin, Index end, void*) {
+    stream_bytes(to + begin, from + begin, end - begin);
   });
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,7 @@ from flimfast.backend.devices import Device
 from flimfast.backend.rows import Rows
 from flimfast.errors import DeviceError
 
-_IN_FLIGHT = 3  # One chunk going up, one at work, one coming down.
-
-
-@dataclass
-class _Chunk:
-    done: Any
-    results: list[tuple[Array, Array]]  # Pinned results, and where they belong.
-    buffers: list[Array]  # Held so that the pools cannot hand them out while a stream uses them.
+_IN_FLIGHT = 4  # One chunk being staged, one going up, one at work and one coming down.
 
 
 class _Pipeline:
@@ -32,7 +25,9 @@ class _Pipeline:
         self.cupy = device.xp
         self.compute = self.cupy.cuda.get_current_stream()
         self.up, self.down = _copy_streams(self.cupy)
-        self.chunks: deque[_Chunk] = deque()
+        self.collector = ThreadPoolExecutor(1)
+        # Buffers are held so that the pools cannot hand them out while a stream uses them.
+        self.chunks: deque[tuple[Future[None], list[Array]]] = deque()
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape)
@@ -78,14 +73,20 @@ class _Pipeline:
                 result = self.pinned(target.shape, target.dtype)
                 output.get(stream=self.down, out=result, blocking=False)
                 results.append((result, target))
-        self.chunks.append(_Chunk(self.down.record(), results, [staged, source, beside, outputs]))
+        # Waiting for this event sleeps, and so leaves the core to the copies.
+        downloaded = self.down.record(cupy.cuda.Event(block=True, disable_timing=True))
+        delivery = self.collector.submit(self.deliver, downloaded, results)
+        self.chunks.append((delivery, [staged, source, beside, outputs, results]))
+
+    def deliver(self, downloaded: Any, results: list[tuple[Array, Array]]) -> None:
+        """Copy pinned results to their places, while the caller's thread stages the next chunk."""
+        downloaded.synchronize()
+        for result, target in results:
+            _core.copy_bytes(target, result, self.device.cpu)
 
     def collect(self, leave: int = 0) -> None:
         while len(self.chunks) > leave:
-            chunk = self.chunks.popleft()
-            chunk.done.synchronize()
-            for result, target in chunk.results:
-                _core.copy_bytes(target, result, self.device.cpu)
+            self.chunks.popleft()[0].result()
 
     def wait(self) -> None:
         for stream in (self.up, self.compute, self.down):
@@ -111,7 +112,9 @@ def stream_rows(device: Device, work: Callable[..., object], rows: Rows) -> None
     start = 0
     try:
         while start < rows.count:
-            stop = min(start + step, rows.count)
+            # Nothing overlaps the first and the last chunk, so those are short.
+            tapered = max(1, step // 4, min(start, (rows.count - start) // 2))
+            stop = min(start + min(step, tapered), rows.count)
             pipeline.collect(leave=_IN_FLIGHT - 1)
             try:
                 pipeline.submit(start, stop)
@@ -126,3 +129,5 @@ def stream_rows(device: Device, work: Callable[..., object], rows: Rows) -> None
     except BaseException:
         pipeline.wait()
         raise
+    finally:
+        pipeline.collector.shutdown()

@@ -165,6 +165,12 @@ def test_negative_counts_need_least_squares(device):
     assert_allclose(kernel(device, estimator="weighted")(counts)["lifetimes"], 1, rtol=1e-3)
 
 
+def test_the_rounding_of_an_fft_is_not_a_negative_count(device):
+    counts = np.fft.irfft(np.fft.rfft(1e4 * decay(0.15)), BINS)
+    assert counts.min() < 0
+    assert_allclose(kernel(device)(counts)["lifetimes"], 0.15, rtol=1e-3)
+
+
 @pytest.mark.parametrize("radius", [1, 2])
 def test_binning_sums_the_good_neighbours(device, radius):
     counts = noisy((2, 4, 7), photons=200).astype(np.float32)
