@@ -44,7 +44,9 @@ def arrange(contents: Contents, options: Options) -> None:
 def _take_times(contents: Contents) -> None:
     """Split off the times of a matrix that is a table of times and counts."""
     rows = contents.counts.T if np.greater(*contents.counts.shape) else contents.counts
-    if rows.shape[1] >= 2 * MIN_BINS and (step := units.even_step(rows[0])):
+    step = rows.shape[1] >= 2 * MIN_BINS and units.even_step(rows[0])
+    # Curves of rising brightness rise in every bin, and no decay rises throughout.
+    if step and (rows[1:, 1:] <= rows[1:, :-1]).any(axis=1).all():
         contents.counts, contents.dims = rows[1:], "NH"
         if units.plausible_ns(step, rows.shape[1]):
             contents.bin_width = contents.bin_width or step

@@ -314,6 +314,11 @@ def test_a_matrix_of_times_and_counts_is_one_decay(tmp_path, stack):
     assert_array_equal(ff.read(path).counts, CUBE[0, 0])
 
 
+def test_curves_of_evenly_rising_brightness_are_no_times(tmp_path):
+    np.save(path := tmp_path / "a.npy", curves := np.linspace(1, 9, 100)[:, None] * decay(32, 2, 5))
+    assert_array_equal(ff.read(path, bin_width=0.1).counts, curves)
+
+
 def test_cells_of_matlab_and_tiff_written_page_by_page(tmp_path):
     scipy.io.savemat(tmp_path / "a.mat", {"scan": np.array([CUBE, "a remark"], object)})
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:

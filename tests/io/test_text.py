@@ -137,6 +137,10 @@ def test_several_curves(tmp_path, text):
     assert_array_equal(read(tmp_path, text, channel=1).counts, OTHER)
 
 
+def test_a_first_bin_is_no_header(tmp_path):
+    assert read(tmp_path, "4\t5\n" + rows("{c}\t{d}"), bin_width=1).counts.shape == (2, 129)
+
+
 def test_irf_and_fit_beside_the_decay(tmp_path):
     text = "Repetition rate: 80 MHz\nTime,Prompt,Decay,Fit\n" + rows("{t},{d},{c},{c}.5")
     recording = read(tmp_path, text)

@@ -47,13 +47,16 @@ def read(path: Path, options: Options) -> Contents:
     if options.purpose in ("image", "array", "index"):
         return Contents(values)
     labels = _labels(block, values.shape[1])
-    if not any(labels) and options.purpose != "measurement" and _begins_with_names(values):
+    named = not any(labels) and options.purpose != "measurement" and _begins_with_names(values)
+    if named:
         values, labels = values[1:], [f"{name:g}" for name in values[0]]
     if len(values) < MIN_BINS <= values.shape[1] or options.axes == "NH":
         values, labels = values.T, [""] * len(values)  # a curve in each row
     if len(values) < MIN_BINS:
         raise InputError(f"The file has {len(values)} rows of numbers, too few for a decay.")
     contents = Contents(values)
+    if named:
+        contents.note(f"The first row ({', '.join(labels[:8])}) was taken as the columns' names.")
     _read_header("\n".join(block.above).lower(), contents, len(values))
     scales = _scales(values, labels, options)
     curves = [column for column in range(values.shape[1]) if column not in scales]
@@ -118,7 +121,8 @@ def _begins_with_names(values: NDArray[np.float64]) -> bool:
     if numbered and len(first) > 1 and rest[0, 0] == 0 and units.even_step(rest[:, 0]):
         return True
     rising = len(first) > 1 and (np.diff(first) > 0).all() and (first == first.round()).all()
-    return bool(numbered or rising) and is_usual_length(len(rest))
+    unlike_counts = rising and (first > 2 * rest[0] + 10).all()
+    return bool(numbered or unlike_counts) and is_usual_length(len(rest))
 
 
 def _labels(block: Block, columns: int) -> list[str]:
