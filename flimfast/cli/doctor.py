@@ -9,7 +9,7 @@ from flimfast import __version__
 from flimfast.cli.console import say
 
 _EXTRAS = {
-    "formats": ("fbdfile", "liffile", "lz4"),
+    "formats": ("fbdfile", "imagecodecs", "liffile", "lz4"),
     "train": ("torch",),
     "cluster": ("distributed",),
 }
