@@ -59,6 +59,8 @@ class Session:
         providers: list[Any] = [_CPU]
         self._place = ("cpu", 0)
         if self.xp is not np:
+            # The CUDA libraries that pip installs are not on the loader's path.
+            onnxruntime.preload_dlls()
             self._place = ("cuda", self.xp.cuda.runtime.getDevice())
             providers.insert(0, (_CUDA, {"device_id": self._place[1], "use_tf32": 0}))
 
