@@ -172,6 +172,26 @@ class FitKernel:
             raise InputError(str(error)) from None
         return curves.reshape(*np.shape(lifetimes), self.bins)
 
+    def solve(self, decay: ArrayLike) -> dict[str, NDArray[Any]]:
+        """Fit one decay with each group's tables, on the CPU and at a small cost for each call.
+
+        Returns the `deviance`, `parameters` and `curves` of `__call__`, with a row for each group.
+        """
+        groups, size = self.groups or 1, 2 * self.components + 1 + self._linear_terms
+        counts = np.empty((groups, self.bins), np.float32)
+        counts[:] = decay
+        maps: dict[str, NDArray[Any]] = {
+            "deviance": np.empty(groups),
+            "parameters": np.empty((groups, size)),
+            "curves": np.empty_like(counts),
+        }
+        args = self._tables.args()
+        args.deviance, args.parameters, args.curves = maps.values()
+        args.counts, args.dtype = counts, DTYPES.index(counts.dtype)
+        args.pixels, args.group_pixels = groups, 1
+        _core.run_fit(args, self.device.cpu)
+        return maps
+
     def __call__(
         self,
         counts: Array,

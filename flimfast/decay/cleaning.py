@@ -65,9 +65,11 @@ def remove_background(curve: Curve) -> Curve:
     elif first > 0:
         level = min(level, max(float(recorded[0]), 0.0) + 3 * noise)
     clean = np.zeros(len(curve))
-    clean[first:last] = _significant(
-        recorded - level, lambda m: noise * math.sqrt(m + m * m / len(away))
-    )
+    excess = recorded - level
+    kept = _significant(excess, lambda m: noise * math.sqrt(m + m * m / len(away)))
+    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False))
+    for start, stop in edges.reshape(-1, 2).tolist():
+        clean[first + start : first + stop] = _non_negative(excess[start:stop])
     return clean
 
 
@@ -101,10 +103,39 @@ def deconvolve_dye(curve: Curve, timing: Timing, lifetime: float) -> Curve:
     variance = size * (running_sum(np.abs(decay), 5) / 5 + size)
     clean = np.zeros(len(curve))
     # In a sum of neighbouring differences, only the noise of the two ends is left.
-    clean[first:last] = _significant(
-        steps - level, lambda m: np.sqrt(variance * (min(m, 2) + m * (1 - survival) ** 2))
+    # The steps at the two ends lack a neighbour, so they are noisier. Near the pulse, a tail or a
+    # reflection is likely even where it does not stand out.
+    lit = ~away | _significant(
+        np.pad(steps[3:-3] - level, 3),
+        lambda m: np.sqrt(variance * (min(m, 2) + m * (1 - survival) ** 2)),
     )
+    clean[first:last][lit] = _rises(steps - level, lit, 1 / variance)
     return np.roll(clean, -turn)
+
+
+def _rises(steps: Curve, lit: NDArray[np.bool_], weight: Curve) -> Curve:
+    """Fit the running total of ``steps`` with a curve that rises only in the ``lit`` bins.
+
+    The total is as noisy as one bin of the dye's decay, so whole stretches between the lit bins
+    measure each rise far better than its own two ends do. Their common slope is background.
+    """
+    total, weight = np.append(0.0, steps.cumsum()), np.append(weight[0], weight)
+    stretch, time = np.append(0, lit.cumsum()), np.arange(len(total), dtype=np.float64)
+    weights = np.bincount(stretch, weight)
+    heights, times = (np.bincount(stretch, weight * values) / weights for values in (total, time))
+    if (~lit).sum() >= 8:
+        within = weight * (time - times[stretch])
+        heights -= times * (within @ total) / (within @ time)
+    # Isotonic regression: pool neighbours for as long as the later one is lower.
+    pools: list[tuple[float, float, int]] = []
+    for height, mass in zip(heights.tolist(), weights.tolist(), strict=True):
+        pool = height, mass, 1
+        while pools and pools[-1][0] > pool[0]:
+            other = pools.pop()
+            both = pool[1] + other[1]
+            pool = (pool[0] * pool[1] + other[0] * other[1]) / both, both, pool[2] + other[2]
+        pools.append(pool)
+    return np.diff(np.repeat([pool[0] for pool in pools], [pool[2] for pool in pools]))
 
 
 def _baseline(away: Curve) -> tuple[float, float]:
@@ -117,8 +148,8 @@ def _baseline(away: Curve) -> tuple[float, float]:
     return float(quiet.mean()), math.sqrt(float((np.diff(quiet) ** 2).mean()) / 2)
 
 
-def _significant(excess: Curve, noise_of_sum: Callable[[int], float | Curve]) -> Curve:
-    """Keep the bins that stand out alone, then those that stand out together."""
+def _significant(excess: Curve, noise_of_sum: Callable[[int], float | Curve]) -> NDArray[np.bool_]:
+    """Find the bins that stand out alone, then those that stand out together."""
     kept: NDArray[np.bool_] = np.zeros(len(excess), bool)
     width = 1
     while width <= max(len(excess) // 4, 1):
@@ -126,11 +157,7 @@ def _significant(excess: Curve, noise_of_sum: Callable[[int], float | Curve]) ->
         # A pulse fades into the noise, so the bins beside it hold a part of it.
         kept |= running_sum(found.astype(np.float64), max(width, 3)) > 0.5
         width *= 3
-    clean = np.zeros(len(excess))
-    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False))
-    for start, stop in edges.reshape(-1, 2).tolist():
-        clean[start:stop] = _non_negative(excess[start:stop])
-    return clean
+    return kept
 
 
 def _non_negative(values: Curve) -> Curve:

@@ -136,12 +136,10 @@ def response_of(
     photons = np.where(fitted, decay.clip(0) / photon_size(decay[fitted]), 0.0)
     search = PooledSearch(photons, timing, fitted, None, [SHIFT, WIDTH], {})
     instrument, lifetime = _first_guess(search)
-    if lifetime is not None:
-        dye = fit_dye(search, instrument, float(irf.lifetime))
-        if search.reduced(dye) < 1 + 3 * math.sqrt(2 / fitted.sum()):
-            smooth = search.placed(dye.instrument)
-            if smooth.sum() > 0.999:
-                return smooth / smooth.sum(), "reference"
+    if lifetime is not None and (dye := fit_dye(search, instrument, float(irf.lifetime))):
+        smooth = search.placed(dye.instrument)
+        if smooth.sum() > 0.999:
+            return smooth / smooth.sum(), "reference"
     return prepared, "reference"
 
 

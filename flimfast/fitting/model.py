@@ -56,7 +56,7 @@ class Model:
             return None
         response = self.calibration.response
         peak = int(response.argmax())
-        after = np.roll(response, -peak) / response[peak]
+        after = np.roll(response, -peak) / (response[peak] or 1.0)
         stop = peak + int(np.append(after < 0.01, True).argmax())
         # Before the rise the counts are low, so even a trace of the response would weigh heavily.
         lead = int(np.append(after[::-1] < 1e-3, True).argmax())

@@ -129,7 +129,8 @@ class FitPlan:
 
     def pool(self, counts: Array, labels: Array = None, regions: int = 1) -> Curve:
         """Return the summed decay of each label, corrected for pile-up if the plan does that."""
-        device = select_device(counts) if on_gpu(counts) else self.device
+        # Summing host data where they lie is quicker than sending them to a GPU twice.
+        device = select_device(counts, threads=self.device.threads)
         pulses = self.options.pulses
         if pulses is None:
             return pool_decays(device, counts, labels, regions, skip_saturated=True)

@@ -165,7 +165,7 @@ class PooledSearch:
                 precise=True,
                 **self.terms,
             )
-            maps = kernel(self.photons[None].repeat(len(rows), 0), details=True, curves=True)
+            maps = kernel.solve(self.photons)
             for group, row in enumerate(rows):
                 found, deviance = maps["parameters"][group], float(maps["deviance"][group])
                 usable = math.isfinite(deviance + found.sum())

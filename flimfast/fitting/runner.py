@@ -14,8 +14,8 @@ from flimfast.backend.fit import FitKernel, Status
 from flimfast.fitting.blocks import binned, blocks
 from flimfast.fitting.model import Model
 from flimfast.fitting.pileup import correct_pileup
-from flimfast.fitting.selection import PER_PHOTON
 from flimfast.fitting.shared import SharedLifetimes
+from flimfast.fitting.significance import PER_PHOTON
 
 Maps = dict[str, Array]
 

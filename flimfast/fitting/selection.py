@@ -13,11 +13,15 @@ from flimfast.decay.simulate import FWHM_PER_SIGMA
 from flimfast.decay.timing import Timing
 from flimfast.fitting.options import MOST_COMPONENTS
 from flimfast.fitting.pooled import CARRY, NO_TAIL, PROMPT, SHIFT, TAIL, WIDTH, PooledSearch, Trial
+from flimfast.fitting.significance import (
+    BY_CHANCE,
+    PER_PHOTON,
+    explains,
+    has_structure,
+    needed,
+    precision,
+)
 
-# A further component must lower the deviance by more than chance does once in a thousand times,
-# and by more for each photon than the small errors of any measured response explain.
-BY_CHANCE = 14.0
-PER_PHOTON = 3e-5
 _GROSS_MISFIT = 10 * PER_PHOTON
 # Sigmas in bins: of a response that bins sample well, and of one that lies within a bin.
 _RESOLVED_WIDTH, _SHARP_WIDTH = 1.3, 0.7
@@ -43,8 +47,9 @@ def select_model(
         # The period is wrong, as after a pulse picker, or the decay was computed for one pulse.
         alone = replace(search, timing=Timing(search.timing.bin_width), free=free)
         alone, other = _fit_ladder(alone, instrument, lifetime)
-        gross = ladder[-1].deviance - other[-1].deviance > _GROSS_MISFIT * search.total
-        if gross and _explains(alone, other[-1], used.reduced(ladder[-1])):
+        gain = ladder[-1].deviance - other[-1].deviance + BY_CHANCE * (len(ladder) - len(other))
+        gross = gain > max(BY_CHANCE, _GROSS_MISFIT * search.total)
+        if gross and explains(alone, other[-1], used.reduced(ladder[-1])):
             used, ladder = alone, other
     if CARRY in used.free:
         ladder[-1] = _likeliest_period(used, ladder[-1])
@@ -52,11 +57,16 @@ def select_model(
     return used, ladder
 
 
-def fit_dye(search: PooledSearch, instrument: Curve, lifetime: float) -> Trial:
-    """Return the estimated response that best explains a decay of this one lifetime."""
+def fit_dye(search: PooledSearch, instrument: Curve, lifetime: float) -> Trial | None:
+    """Return the estimated response that explains a decay of this one lifetime, if any does."""
     limits = lifetime, lifetime
     best = search.refine(instrument, np.array([lifetime]), np.ones(1), 0.2, limits)
-    return (math.isfinite(best.deviance) and _with_tail(search, best)) or best
+    if not math.isfinite(best.deviance):
+        return None
+    if tailed := _with_tail(search, best):
+        best = _with_prompt(search, tailed) or tailed
+    noisy = search.reduced(best) > 1 + 3 * math.sqrt(2 / search.fitted.sum())
+    return None if noisy or has_structure(search, best) else best
 
 
 def _fit_ladder(
@@ -70,9 +80,9 @@ def _fit_ladder(
 
 def _add_components(search: PooledSearch, instrument: Curve, lifetime: float) -> list[Trial]:
     """Return the best fit with one, two, ... components, up to the last that is significant."""
-    ladder = [search.refine(instrument, np.array([lifetime]), np.ones(1), _precision(search))]
+    ladder = [search.refine(instrument, np.array([lifetime]), np.ones(1), precision(search))]
     most = min(MOST_COMPONENTS, (int(search.fitted.sum()) - 3) // 4)
-    while math.isfinite(ladder[-1].deviance) and _has_structure(search, ladder[-1]):
+    while math.isfinite(ladder[-1].deviance) and has_structure(search, ladder[-1]):
         if len(ladder) < most and (richer := _with_component(search, ladder[-1])):
             ladder.append(richer)
         elif WIDTH in search.free and PROMPT not in search.free:
@@ -85,38 +95,6 @@ def _add_components(search: PooledSearch, instrument: Curve, lifetime: float) ->
     return ladder
 
 
-def _has_structure(search: PooledSearch, trial: Trial) -> bool:
-    """Whether a richer model could gain enough. This spares the slow fits of mere noise.
-
-    Any such model changes the curve smoothly, so its gain shows in the residuals' sums over
-    blocks that widen with the time since the pulse.
-    """
-    sigma = max(search.width(trial.instrument), 1.0)
-    pulse = search.response(trial.instrument).argmax() + trial.instrument[SHIFT]
-    since = (np.arange(search.bins) - pulse + 3 * sigma) % search.bins / sigma
-    block = np.where(since < 6, since, 6 + 2 * np.log2(since.clip(6) / 6)).astype(int)
-    residuals = np.bincount(block, (search.photons - trial.curve) * search.fitted)
-    variance = np.bincount(block, trial.curve * search.fitted)
-    misfit = float((residuals**2 / variance.clip(1)).sum())
-    return misfit - max(int((variance > 1).sum()) - 8, 0) > 0.5 * _needed(search, trial)
-
-
-def _precision(search: PooledSearch) -> float:
-    return max(0.2, PER_PHOTON * search.total / 100)
-
-
-def _needed(search: PooledSearch, richer: Trial) -> float:
-    """The fall in deviance that justifies a richer model. Misfit that remains raises it."""
-    return max(BY_CHANCE * max(search.reduced(richer), 1.0), PER_PHOTON * search.total)
-
-
-def _explains(search: PooledSearch, trial: Trial, earlier: float) -> bool:
-    """Whether a fit leaves only noise, or little of an ``earlier`` reduced deviance's excess."""
-    bins = int(search.fitted.sum())
-    noise = max(math.sqrt(8 / bins), PER_PHOTON * search.total / bins)
-    return search.reduced(trial) - 1 < max(0.15 * (earlier - 1), noise)
-
-
 def _with_component(search: PooledSearch, best: Trial) -> Trial | None:
     """Add a component that is significant, and is no mere correction of the response."""
     sigma = search.width(best.instrument) * search.timing.bin_width
@@ -126,13 +104,13 @@ def _with_component(search: PooledSearch, best: Trial) -> Trial | None:
     for start in search.split(best, limits):
         if abs(start.deviance - previous) < 1:  # Both starts led to one solution.
             break
-        previous, goal = start.deviance, best.deviance - _needed(search, start)
+        previous, goal = start.deviance, best.deviance - needed(search, start)
         instrument = start.instrument.copy()
         if WIDTH in search.free and instrument[WIDTH] < _SHRUNKEN:
             # A missing component can shrink an estimate into one bin, where it has no gradient.
             instrument[WIDTH], goal = _SHRUNKEN, math.inf
-        richer = search.refine(instrument, *start.start, _precision(search), limits, goal)
-        if not best.deviance - richer.deviance > _needed(search, richer):
+        richer = search.refine(instrument, *start.start, precision(search), limits, goal)
+        if not best.deviance - richer.deviance > needed(search, richer):
             break
         tail = math.exp(richer.instrument[TAIL]) * search.timing.bin_width
         if richer.lifetimes.min() < max(1.001 * shortest, 3 * tail):
@@ -140,7 +118,7 @@ def _with_component(search: PooledSearch, best: Trial) -> Trial | None:
         # A component shorter than the response trades against the shift, and mends any flaw in
         # the response's shape. Unless it was asked for, it must explain nearly all the misfit.
         brief = richer.lifetimes.min() < min(FWHM_PER_SIGMA * sigma, best.lifetimes.min() / 2)
-        explained = _explains(search, richer, search.reduced(best))
+        explained = explains(search, richer, search.reduced(best))
         if not brief or explained or len(richer.lifetimes) <= search.asked:
             return richer
     return None
@@ -168,10 +146,10 @@ def _freed(search: PooledSearch, best: Trial, parameter: int, start: Curve) -> T
     limits = best.limits
     if len(best.lifetimes) > 1:
         limits = 0.5 * best.lifetimes.min(), 2 * best.lifetimes.max()
-    goal = best.deviance - _needed(search, best)
+    goal = best.deviance - needed(search, best)
     start = start.clip(search.lowest, search.highest)
-    richer = search.refine(start, *best.start, _precision(search), limits, goal)
-    if best.deviance - richer.deviance > _needed(search, richer):
+    richer = search.refine(start, *best.start, precision(search), limits, goal)
+    if best.deviance - richer.deviance > needed(search, richer):
         return richer
     search.free.remove(parameter)
     return None
@@ -186,7 +164,7 @@ def _without_the_rise(
     be wrong. The decay after them is exact for any position.
     """
     best = ladder[-1]
-    if len(ladder) == 1 and _explains(search, best, 0.0):
+    if len(ladder) == 1 and explains(search, best, 0.0):
         return search, ladder
     instrument = best.instrument.copy()
     sharp = search.width(instrument) < _SHARP_WIDTH
@@ -202,6 +180,8 @@ def _without_the_rise(
         return search, ladder
     rest = _held(search, fitted)
     other = _add_components(rest, instrument, float(ladder[0].lifetimes[0]))
+    if SHIFT in search.free and not rise[0]:  # A pulse at the very start was recorded in part.
+        other[-1] = _keeping_photons(rest, other[-1], search.fitted & ~fitted)
     gain = best.deviance - other[-1].deviance
     chance = BY_CHANCE * max(rest.reduced(other[-1]), 1.0)
     better = gain > chance
@@ -210,16 +190,32 @@ def _without_the_rise(
     if not sharp:  # The rise holds most of what is known of a mixture's short components.
         alike = ladder[min(len(other), len(ladder)) - 1].deviance - other[-1].deviance
         gross = (mended or alike > _GROSS_MISFIT * search.total) and len(other) <= len(ladder)
-        better &= (gross or len(other) == 1) and _explains(rest, other[-1], search.reduced(best))
-    simpler = mended and len(other) < len(ladder) and gain > -_needed(rest, other[-1])
+        better &= (gross or len(other) == 1) and explains(rest, other[-1], search.reduced(best))
+    simpler = mended and len(other) < len(ladder) and gain > -needed(rest, other[-1])
     simpler &= sharp or len(other) == 1
     return (rest, other) if better or simpler else (search, ladder)
 
 
+def _keeping_photons(rest: PooledSearch, best: Trial, rise: NDArray[np.bool_]) -> Trial:
+    """Shift the response until the rise holds the photons that were counted in it.
+
+    The model of single bins of the rise misleads, but that of their sum does not.
+    """
+    last, trial = best, _with(rest, best, SHIFT, best.instrument[SHIFT] - 0.05)
+    for _ in range(2):
+        moved = trial.instrument[SHIFT] - last.instrument[SHIFT]
+        slope = float((trial.curve - last.curve) @ rise) / (moved or math.inf)
+        if not slope < 0:
+            break
+        step = np.clip((rest.photons - trial.curve) @ rise / slope, -0.4, 0.4)
+        last, trial = trial, _with(rest, trial, SHIFT, trial.instrument[SHIFT] + step)
+    return trial if trial.deviance < best.deviance + needed(rest, best) else best
+
+
 def _steep(response: Curve) -> NDArray[np.bool_]:
-    """The bins of the pulse itself. Its slow tail is smooth, so the model holds there."""
+    """The bins of the pulse itself. The model holds in a slow tail or a faint reflection."""
     beside = np.minimum(np.roll(response, 1), np.roll(response, -1))
-    steep: NDArray[np.bool_] = response > np.minimum(3 * beside, 0.3 * response.max()).clip(0.01)
+    steep: NDArray[np.bool_] = response > np.minimum(3 * beside, 0.3 * response.max()).clip(0.03)
     return steep
 
 
@@ -247,13 +243,15 @@ def _held(search: PooledSearch, fitted: NDArray[np.bool_]) -> PooledSearch:
 
 
 def _lacks_earlier_pulses(search: PooledSearch, best: Trial) -> bool:
-    """Whether much of the misfit is a lack of counts before the pulse."""
-    if not math.isfinite(best.deviance) or _explains(search, best, 0.0):
+    """Whether counts are lacking before the pulse, or only a negative background hides that."""
+    if not math.isfinite(best.deviance):
         return False
+    if -best.background * search.bins > max(3 * math.sqrt(search.total), 0.02 * search.total):
+        return True
     before = search.fitted & (search.placed(best.instrument).cumsum() < 1e-3)
     expected = float(best.curve @ before)
     lack = expected - float(search.photons @ before)
-    return lack > math.sqrt(expected * max(0.05 * best.deviance, _needed(search, best)))
+    return lack > math.sqrt(expected * max(0.05 * best.deviance, needed(search, best)))
 
 
 def _likeliest_period(search: PooledSearch, best: Trial) -> Trial:
@@ -263,7 +261,7 @@ def _likeliest_period(search: PooledSearch, best: Trial) -> Trial:
     """
     alone = _with(search, best, CARRY, 0.0)
     needless = alone.deviance < best.deviance + 1
-    if needless and _explains(search, alone, 0.0):
+    if needless and explains(search, alone, 0.0):
         return alone
     reduced = search.reduced(best)
     tolerance = max(4 * reduced, 0.5 * best.deviance * (1 - 1 / max(reduced, 1.0)))

@@ -12,7 +12,7 @@ from flimfast.backend.devices import Device
 from flimfast.backend.fit import Status
 from flimfast.decay.shape import Curve
 from flimfast.fitting.model import Model
-from flimfast.fitting.selection import BY_CHANCE, PER_PHOTON
+from flimfast.fitting.significance import BY_CHANCE, PER_PHOTON
 
 _ROUNDS = 50
 

@@ -50,3 +50,14 @@ def test_neutrophils_agree_with_spcimage_and_scipy(data):
         ratios.append(result.mean_lifetime[y, x] / (lifetimes @ fractions))
     print(f"\n{correlation:.3f} {len(ratios)} {abs(np.array(ratios) - 1).max():.2%} {found.shift}")
     np.testing.assert_allclose(ratios, 1, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "irf"), [("neutrophils.sdt", "neutrophils_irf.asc"), ("beads.sdt", "irf.csv")]
+)
+def test_files_without_a_sync_rate_show_their_80_mhz(data, name, irf):
+    image, response = (ff.read(data / "tcspc/skala" / file) for file in (name, irf))
+    assert image.timing.period is None
+    for given in (response, None):
+        found = ff.fit(image.counts.sum(axis=(0, 1)), image.timing, given).calibration
+        assert found.period == pytest.approx(12.5)

@@ -1,0 +1,47 @@
+"""Whether a pooled decay gives evidence for a richer model."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from flimfast.fitting.pooled import SHIFT, PooledSearch, Trial
+
+# A further component must lower the deviance by more than chance does once in a thousand times,
+# and by more for each photon than the small errors of any measured response explain.
+BY_CHANCE = 14.0
+PER_PHOTON = 3e-5
+
+
+def has_structure(search: PooledSearch, trial: Trial) -> bool:
+    """Whether a richer model could gain enough. This spares the slow fits of mere noise.
+
+    Any such model changes the curve smoothly, so its gain shows in the residuals' sums over
+    blocks that widen with the time since the pulse.
+    """
+    sigma = max(search.width(trial.instrument), 1.0)
+    pulse = search.response(trial.instrument).argmax() + trial.instrument[SHIFT]
+    since = (np.arange(search.bins) - pulse + 3 * sigma) % search.bins / sigma
+    block = np.where(since < 6, since, 6 + 2 * np.log2(since.clip(6) / 6)).astype(int)
+    residuals = np.bincount(block, (search.photons - trial.curve) * search.fitted)
+    variance = np.bincount(block, trial.curve * search.fitted)
+    misfit = float((residuals**2 / variance.clip(1)).sum())
+    return misfit - max(int((variance > 1).sum()) - 8, 0) > 0.5 * needed(search, trial)
+
+
+def precision(search: PooledSearch) -> float:
+    """The fall in deviance that is not worth another step."""
+    return max(0.2, PER_PHOTON * search.total / 100)
+
+
+def needed(search: PooledSearch, richer: Trial) -> float:
+    """The fall in deviance that justifies a richer model. Misfit that remains raises it."""
+    return max(BY_CHANCE * max(search.reduced(richer), 1.0), PER_PHOTON * search.total)
+
+
+def explains(search: PooledSearch, trial: Trial, earlier: float) -> bool:
+    """Whether a fit leaves only noise, or little of an ``earlier`` reduced deviance's excess."""
+    bins = int(search.fitted.sum())
+    noise = max(math.sqrt(8 / bins), PER_PHOTON * search.total / bins)
+    return search.reduced(trial) - 1 < max(0.15 * (earlier - 1), noise)
