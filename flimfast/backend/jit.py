@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 import tempfile
 import threading
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -74,6 +76,10 @@ def run_slices(
 def _compile(function: Function, **options: Any) -> Function:
     import numba
 
+    if "inline" not in options:
+        # Numba's cache watches only a kernel's own file, and is named after the kernel.
+        function.__qualname__ += f"_{_imported_code(function):08x}"
+
     def build(cache: bool) -> Function:
         jit = numba.njit(nogil=True, error_model="numpy", cache=cache, **options)
         return cast(Function, jit(function))
@@ -93,6 +99,14 @@ def _compile(function: Function, **options: Any) -> Function:
         return build(cache=False)
     finally:
         config.CACHE_DIR = before
+
+
+def _imported_code(function: Callable[..., Any]) -> int:
+    """Return a checksum of the flimfast modules whose functions a kernel can call."""
+    names = {getattr(value, "__module__", None) for value in function.__globals__.values()}
+    ours = sorted(name for name in names if isinstance(name, str) and name.startswith("flimfast."))
+    files = [Path(sys.modules[name].__file__ or "") for name in ours]
+    return zlib.crc32(b"".join(file.read_bytes() for file in files if file.is_file()))
 
 
 def _private_folder() -> Path | None:

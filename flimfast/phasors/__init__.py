@@ -7,9 +7,10 @@ from flimfast.phasors.cursors import Circle, Polygon, compare_cursors, cursor_la
 from flimfast.phasors.filters import median_filter
 from flimfast.phasors.frequency_domain import calibrate_phasor, phasor_from_phases
 from flimfast.phasors.kde import Density, intensity_density
+from flimfast.phasors.plan import PhasorPlan
 from flimfast.phasors.segmentation import Segmentation, fit_clusters, segment
 from flimfast.phasors.thresholds import compare_thresholds, threshold
-from flimfast.phasors.transform import PhasorPlan, phasor
+from flimfast.phasors.transform import phasor
 
 __all__ = [
     "Circle",

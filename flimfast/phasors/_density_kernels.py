@@ -109,14 +109,14 @@ def first_minimum(derivative: Curve, peak: int, steep: float, noise: float) -> i
 def first_foot(density: Curve, fall: float, ahead: int, needed: float) -> int:
     """Return where the first mode has fallen by the factor `fall`, and stops falling.
 
-    It has stopped if it loses no more than a quarter in the next `ahead` points, or before it
-    rises into another mode. A mode's density sums to at least `needed`.
+    It has stopped if it loses no more than a quarter in the next `ahead` points. Before a rise
+    into another mode, the root of `fall` is enough. A mode's density sums to at least `needed`.
     """
     peak, mass = 0.0, 0.0
     for i in range(len(density)):
         here = density[i]
         peak, mass = max(peak, here), mass + here
-        if mass < needed or here * fall > peak:
+        if mass < needed or here * math.sqrt(fall) > peak:
             continue
         valley = i
         for j in range(i + 1, min(i + ahead, len(density))):
@@ -126,5 +126,6 @@ def first_foot(density: Curve, fall: float, ahead: int, needed: float) -> int:
             if density[j] < 0.75 * here:
                 break
         else:
-            return i
+            if here * fall <= peak:
+                return i
     return len(density) - 1

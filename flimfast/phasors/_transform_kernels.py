@@ -94,6 +94,14 @@ def _one_row(counts: NDArray[Any], weights: Floats, out: Floats) -> None:
         out[i] = total
 
 
+@inlined
+def _most(counts: NDArray[Any], pixel: int) -> Any:
+    most = counts[pixel, 0]
+    for t in range(counts.shape[1]):
+        most = max(most, counts[pixel, t])
+    return most
+
+
 @kernel
 def transform_rows(
     counts: NDArray[Any],
@@ -103,6 +111,7 @@ def transform_rows(
     others: NDArray[np.int64],
     totals: NDArray[np.float64],
     numbers: NDArray[np.float64],
+    top: float,
     intensity: Floats,
     g: Floats,
     s: Floats,
@@ -112,7 +121,7 @@ def transform_rows(
 ) -> None:
     """Fill the outputs from ``offset + start`` on, from decays `start` to `stop`.
 
-    The arguments between `counts` and the outputs are the attributes of a `Table`.
+    The arguments between `counts` and `top`, the saturated count, are attributes of a `Table`.
     """
     prior = background.Background(
         numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]
@@ -139,6 +148,9 @@ def transform_rows(
         for i in range(len(tile)):
             written[i] = photons[i]
             scale[i] = _coordinate_scale(photons[i], signal[i], level[i], early[i], late[i], flat)
+        for i in range(len(tile)):
+            if photons[i] >= top and _most(tile, i) >= top:
+                scale[i] = np.nan
         for row in range(FIRST_G, len(weights)):
             harmonic, part = divmod(row - FIRST_G, 2)
             written = (s if part else g)[harmonic, offset + left :]

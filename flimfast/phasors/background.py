@@ -45,7 +45,7 @@ class Background(NamedTuple):
 
 
 def before_calibration(table: Curve, calibration: Calibration) -> Background:
-    """Expect no background, give or take a tenth of the photons."""
+    """Expect no background, give or take a quarter of the photons."""
     window = int(np.count_nonzero(table[LATE]))
     if not window:
         return Background()
@@ -53,7 +53,7 @@ def before_calibration(table: Curve, calibration: Calibration) -> Background:
     seen = calibration.lifetimes[calibration.shares > 0.05]
     slowest = math.exp(-window * width / max(0.8 * bins * width, 1.5 * seen.max(initial=0)))
     usual = min(math.exp(-window * width / 2.5), slowest)
-    return Background(0.0, 0.0, (0.1 / bins) ** 2, 1 / window, usual, min(slowest, 0.95))
+    return Background(0.0, 0.0, (0.25 / bins) ** 2, 1 / window, usual, min(slowest, 0.95))
 
 
 def probe_weights(table: Curve) -> Curve:
@@ -90,16 +90,23 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     if gain < 0.01 or abs(gain - 1) > chance + 0.1:
         prior = prior._replace(noise=prior.noise * max(gain, 1e-12))
 
-    dim = intensity <= np.partition(intensity, (pixels - 1) // 2)[(pixels - 1) // 2]
-    dimness = 1 - intensity[dim].mean() * pixels / total
+    # Chosen by the other bins, so that noise in the windows does not make them look empty.
+    rest = intensity - np.count_nonzero(table[LATE]) * (early + middle + late)
+    dim = rest <= np.partition(rest, (pixels - 1) // 2)[(pixels - 1) // 2] + 1e-3
+    photons, first, second, last = np.array([intensity, early, middle, late]) @ dim / dim.sum()
+    dimness = 1 - photons * pixels / total
     if dimness > 0.05 and share > 0:
-        own, variance = own_background(
-            early[dim].mean(), middle[dim].mean(), late[dim].mean(), prior
-        )
+        noise = prior.noise / dim.sum()
+        own, variance = own_background(first, second, last, prior._replace(noise=noise))
+        # Where the dim half has hardly a decay, its late window is all background.
+        tail = max(photons / calibration.fitted.sum() - last, 0.0) / 2
+        plain = noise * (abs(last) + noise) + tail**2
+        if plain < variance:
+            own, variance = last, plain
         # Were all of the background dark counts, the dim half would have this much more.
         gap = level * dimness
-        found = (own - share * intensity[dim].mean()) / gap
-        error = variance / dim.sum() / gap**2
+        found = (own - share * photons) / gap
+        error = variance / gap**2
         dark = min(max((found + 0.5 * error) / (1 + error), 0.0), 1.0)
         prior = prior._replace(level=dark * level, share=(1 - dark) * share)
 
@@ -169,7 +176,9 @@ def own_background(early: Any, middle: Any, late: Any, prior: Background) -> Any
     This and the next two functions serve arrays, and single pixels inside the CPU kernel.
     """
     drop = early - middle
-    survival = (middle - late) * drop / (drop * drop + 1e-100)
+    # A ratio of noise would be biased, so a drop within the noise is taken for the usual decay.
+    doubt = 9 * prior.noise * (np.abs(early) + np.abs(middle)) + 1e-100
+    survival = ((middle - late) * drop + doubt * prior.usual) / (drop * drop + doubt)
     survival = np.minimum(np.maximum(survival, 0.0), prior.slowest)
     decay = (middle - late) * survival / (1 - survival)
     square = np.maximum(survival, prior.usual) ** 2
@@ -183,8 +192,8 @@ def pixel_background(intensity: Any, own: Any, variance: Any, prior: Background)
     """Blend a pixel's own estimate with what all pixels say."""
     expected = prior.level + prior.share * intensity
     departure = own - expected
-    # A pixel that departs by well over 4 standard deviations is not like the others.
-    surprise = np.minimum(departure * departure / (16 * variance), 1e10)
+    # A pixel that departs by well over 3 standard deviations is not like the others.
+    surprise = np.minimum(departure * departure / (9 * variance), 1e10)
     trust = prior.spread * intensity * intensity + variance * surprise * surprise * surprise
     return expected + departure * (trust / (trust + variance))
 

@@ -9,23 +9,33 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flimfast.phasors.kde import quantisation_step, smoothed_counts, sorted_sample
+from flimfast.phasors.neighbours import (
+    NEIGHBOURS,
+    Mask,
+    Pixels,
+    box,
+    has_gaps,
+    is_glow,
+    is_gradual,
+    is_image,
+    is_shaded,
+    local_means,
+    without_skirts,
+)
 
-Pixels = NDArray[Any]
-Mask = NDArray[np.bool_]
-
-_NEIGHBOURS = 25
 _LEAST_BACKGROUND = 0.02  # A smaller share of the image is not taken for its background.
-# Intensity cannot tell a uniform dye from a uniform background, except by how many photons its
-# noise shows. Fewer than 50 a pixel is the usual range of backgrounds, and from 100 of samples.
+# Intensity cannot tell a flat dye from a flat background, except by how many photons its noise
+# shows. Fewer than 50 a pixel is the usual range of backgrounds, and from 100 of samples.
 _UNIFORM_SIGNAL = 45
 _DIMMEST_SIGNAL = 75
-_GLOW = 0.03  # The most of an object's light that its halo holds.
+# A mode's start, peak and end (4 sigma), and the reach of its stray values, in half widths.
+_EXTENT = (-3, 0, 3.5, 5)
 _LEVELS = 2048
 
 
@@ -53,6 +63,15 @@ class _Scale:
         return self.dark + self.unit * math.expm1(position)
 
 
+class _Mode(NamedTuple):
+    """The lowest mode of a density: its peak, its half width above that, and where it ends."""
+
+    peak: float
+    width: float
+    foot: float
+    next_foot: float
+
+
 def split_foreground(image: Pixels) -> Split:
     """Return the threshold between background and signal of `plain_pixels`."""
     image = image.squeeze()
@@ -74,8 +93,8 @@ def split_foreground(image: Pixels) -> Split:
     span = (highest - origin) or highest - lowest
     scaled = np.where(known, np.maximum(image - origin, 0) / span, 0).astype(np.float32, copy=False)
     step = quantisation_step(ordered, len(ordered) // 20)
-    weights = _box(known.view(np.uint8))
-    level, noise = _part(scaled, known, weights, step / span, -origin / span)
+    blank = ~box(known)
+    level, noise = _part(scaled, known, step / span, -origin / span)
     level, noise = None if level is None else origin + level * span, noise * span
 
     dark = values if level is None else values[values <= level]
@@ -83,13 +102,31 @@ def split_foreground(image: Pixels) -> Split:
     photons = (max(mean, 0) / noise) ** 2 if noise else math.inf
     if level is None:
         textured = ordered.var() - noise**2 > max(0.25 * mean, 0.5 * noise) ** 2
-        sample = photons > _UNIFORM_SIGNAL or textured or np.mean(weights == 0) > 0.1
+        bright = photons > _UNIFORM_SIGNAL and mean > 0
+        if bright and len(values) >= 8 * NEIGHBOURS and not is_image(scaled, known):
+            bright = not _is_offset(values, step)
+        cut_out = blank & known.any(axis=0) & known.any(axis=1, keepdims=True)
+        sample = textured or bright or cut_out.mean() > 0.01 or is_shaded(scaled, known)
         return Split(everything if sample and mean > 0 else highest, uniform=True)
-    blanked = np.count_nonzero(weights == 0) > dark.size
-    counted = 0.7 * mean < photons * step < 1.4 * mean
-    if blanked or (counted and photons > _DIMMEST_SIGNAL and dark.size < 0.55 * values.size):
+    lit = photons > _DIMMEST_SIGNAL and 0.7 * mean < photons * step < 1.4 * mean
+    if np.count_nonzero(blank) > dark.size or (lit and dark.size < 0.55 * values.size):
+        return Split(everything)
+    if lit and is_gradual(scaled, known, (level - origin) / span):
         return Split(everything)
     return Split(level)
+
+
+def _is_offset(values: Pixels, step: float) -> bool:
+    """Say whether pixels of one kind are a camera's offset and read noise, and not photons.
+
+    Photons give a variance of at least one step for each count, and a skew of std / mean.
+    """
+    mean = float(values.mean(dtype=np.float64))
+    centred = values.astype(np.float64) - mean
+    variance = float(centred @ centred) / len(values)
+    if variance < 1.6 * mean * step:
+        return variance < 0.6 * mean * step
+    return float(np.square(centred) @ centred) / len(values) < 0.5 * variance**2 / mean
 
 
 def _measured(image: Pixels) -> Mask:
@@ -107,12 +144,10 @@ def _measured(image: Pixels) -> Mask:
     return known
 
 
-def _part(
-    image: Pixels, known: Mask, weights: Pixels, step: float, zero: float
-) -> tuple[float | None, float]:
+def _part(image: Pixels, known: Mask, step: float, zero: float) -> tuple[float | None, float]:
     """Return the threshold, or None for one kind of pixel, and the noise of the darkest pixels."""
     pick = np.ravel if known.all() else lambda array: array[known]
-    means = _box(image) / np.maximum(weights, 1)
+    means = local_means(image, known)
     values, local = pick(image), pick(means)
     ordered = sorted_sample(local)
     dark = float(ordered[len(ordered) // 50])
@@ -126,18 +161,28 @@ def _part(
 
     # Averaging 25 pixels cuts noise by 5, or by less in a file that was smoothed before.
     bandwidth = 0.15 * max(noise, 0.5 * grain) / scale.unit
-    foot, next_foot = map(scale.intensity, _feet(scale(local), bandwidth, fall=2.2))
-    if local.max() < foot + 0.8 * noise + 1e-6:
+    mode = _first_mode(scale(local), bandwidth, fall=2.2)
+    start, peak, end, beyond = (scale.intensity(mode.peak + k * mode.width) for k in _EXTENT)
+    foot, next_foot = scale.intensity(mode.foot), scale.intensity(mode.next_foot)
+    # Light that blur spills outward lies below its own mean. Bright pixels show that unaveraged.
+    light = np.maximum(means - dark, 0)
+    convex = local_means(means, known) - means > 0.03 * light
+    convex |= means - image > 2 * np.sqrt(noise**2 + grain * light)
+
+    @cache
+    def objects(level: float) -> Mask:
+        return without_skirts((means > level) & known, convex)
+
+    # Small, dim objects make a tail that never stops falling. The mode's own width then ends it.
+    if end < foot and np.count_nonzero(objects(end)) > 2 * np.count_nonzero(objects(foot)):
+        foot = next_foot = end
+    if foot > ordered[len(ordered) // 2] and has_gaps(means, known, start, peak):
+        foot = start
+    elif local.max() < max(foot + 0.5 * noise + 1e-6, beyond):
         return None, _noise(values, local, math.inf)
-    if _is_glow(means, known, foot, next_foot):
+    elif is_glow(means, known, foot, next_foot):
         foot = next_foot
-    bright = (means > foot) & known
-    core = bright & (_box(bright.view(np.uint8)) == weights)
-    # Averaging closes narrow gaps between bright objects. Their pixels lie far below their means.
-    gaps = means - image > 3 * np.sqrt(noise**2 + grain * np.abs(means - dark))
-    core &= ~(gaps & (image < foot + 4 * grain))
-    kinds = pick(bright.view(np.uint8) + core.view(np.uint8))
-    return scale.intensity(_best_agreement(positions, kinds)), noise
+    return scale.intensity(_best_agreement(positions, pick(objects(foot)))), noise
 
 
 def _part_samples(values: Pixels, step: float, zero: float) -> tuple[float | None, float]:
@@ -149,7 +194,7 @@ def _part_samples(values: Pixels, step: float, zero: float) -> tuple[float | Non
     scale = _Scale(dark, 8 * grain)
     spread = max(0.35, 2.5 * len(values) ** -0.25) * noise
     bandwidth = (max(spread, 0.7 * step) or grain) / scale.unit
-    foot = scale.intensity(_feet(scale(values), bandwidth, fall=1.4)[0])
+    foot = scale.intensity(_first_mode(scale(values), bandwidth, fall=1.4).foot)
     above = values > foot
     if above.any() and values.max() > foot + 3 * grain:
         return foot, float(values[~above].std())
@@ -186,19 +231,22 @@ def _jaccard(signal: Pixels, background: Pixels) -> Pixels:
     return index
 
 
-def _feet(positions: Pixels, bandwidth: float, fall: float) -> tuple[float, float]:
-    """Return the upper ends of the density's first two modes."""
+def _first_mode(positions: Pixels, bandwidth: float, fall: float) -> _Mode:
+    """Find the lowest mode, which ends where it has fallen by `fall` and stops falling."""
     from flimfast.phasors._density_kernels import first_foot
 
     low, high = float(positions.min()) - 4 * bandwidth, float(positions.max()) + 4 * bandwidth
     spacing = bandwidth / 2
     positions.flags.writeable = False
     grid, counts = smoothed_counts(positions, low, high, spacing, bandwidth, narrowest=bandwidth)
-    ahead = math.ceil(0.3 / spacing)
-    first = first_foot(counts, fall, ahead, _LEAST_BACKGROUND * counts.sum())
+    ahead, needed = math.ceil(0.3 / spacing), _LEAST_BACKGROUND * counts.sum()
+    fallen = (counts.cumsum() >= needed) & (2 * counts <= np.maximum.accumulate(counts))
+    half = int(fallen.argmax()) if fallen.any() else len(counts) - 1
+    first = first_foot(counts, fall, ahead, needed)
+    peak = int(counts[: min(first, half) + 1].argmax())
     rest = counts[first:]
     second = first + first_foot(rest, 2 * fall, ahead, _LEAST_BACKGROUND * rest.sum())
-    return float(grid[first]), float(grid[second])
+    return _Mode(grid[peak], grid[min(first, half)] - grid[peak], grid[first], grid[second])
 
 
 def _noise(values: Pixels, local: Pixels, below: float) -> float:
@@ -206,69 +254,16 @@ def _noise(values: Pixels, local: Pixels, below: float) -> float:
     dark = local <= below
     scatter = values[dark] - local[dark]
     variance = float(np.square(scatter).mean(dtype=np.float64))
-    return math.sqrt(variance * _NEIGHBOURS / (_NEIGHBOURS - 1))
+    return math.sqrt(variance * NEIGHBOURS / (NEIGHBOURS - 1))
 
 
-def _is_glow(means: Pixels, known: Mask, foot: float, next_foot: float) -> bool:
-    """Say whether the second mode is only the halo of the objects above it.
-
-    A halo is smaller than they are, holds next to none of the light, and surrounds them. Dim cells
-    fail the first test beside bright particles, and the last beside bright cells.
-    """
-    objects, dark = (means > next_foot) & known, (means <= foot) & known
-    between = known & ~objects & ~dark
-    if not between.any() or not dark.any() or objects.sum() < between.sum():
-        return False
-    floor = means[dark].mean()
-    if (means[between] - floor).sum() > _GLOW * (means[objects] - floor).sum():
-        return False
-    around = (_box((_box(objects.view(np.uint8)) > 0).view(np.uint8)) > 0) & ~objects
-    return bool(np.count_nonzero(around & dark) < 0.1 * np.count_nonzero(around))
-
-
-def is_image(positions: Pixels, known: Mask) -> bool:
-    """Say whether neighbours resemble each other, and there are enough of them to average."""
-    count = int(np.count_nonzero(known))
-    if count < 8 * _NEIGHBOURS:
-        return False
-    centred = (positions - np.float32(positions.mean(where=known, dtype=np.float64))) * known
-    flat = centred.ravel()
-    lag = positions.shape[1] if len(positions) > 1 else 1
-    alike = min(float(flat[1:] @ flat[:-1]), float(flat[lag:] @ flat[:-lag]))
-    return alike > 5 / math.sqrt(count) * float(flat @ flat)
-
-
-def _best_agreement(positions: Pixels, kinds: Pixels) -> float:
-    """Return the threshold with the highest Jaccard index against the neighbours' verdict.
-
-    `kinds` is 0 outside the objects, 2 inside them, and 1 on the rim, where averaging has mixed
-    the two. The rim is unmixed by the histograms of the other kinds.
-    """
+def _best_agreement(positions: Pixels, inside: Mask) -> float:
+    """Return the threshold with the highest Jaccard index against the neighbours' verdict."""
     low = float(positions.min())
     width = (float(positions.max()) - low) / (_LEVELS - 1)
-    cells = ((positions - low) / width).astype(np.intp) * 3 + kinds
-    outside, rim, inside = np.bincount(cells, minlength=3 * _LEVELS).reshape(-1, 3).T
-    below = [part.cumsum() / max(part.sum(), 1) for part in (outside, rim, inside)]
-    at = int((below[0] - below[2]).argmax()) if inside.any() else int(below[0].searchsorted(0.9))
-    share = (below[1][at] - below[2][at]) / max(below[0][at] - below[2][at], 1e-9)
-    stray = np.minimum(rim, min(max(share, 0), 1) * rim.sum() * outside / max(outside.sum(), 1))
-    # Where only the outside has such values, the rim's are background too.
-    unseen = (below[2] < 0.002) & (outside[::-1].cumsum()[::-1] > 0) & inside.any()
-    stray = np.where(unseen, rim, stray)
-    jaccard = np.where(below[0] >= 0.5, _jaccard(inside + rim - stray, outside + stray), -1)
+    cells = ((positions - low) / width).astype(np.intp) * 2 + inside
+    background, signal = np.bincount(cells, minlength=2 * _LEVELS).reshape(-1, 2).T
+    jaccard = _jaccard(signal, background)
     # Across an empty gap all thresholds tie. Its middle is the safest.
-    ties = np.flatnonzero(jaccard >= jaccard.max() - 1e-3)
+    ties = np.flatnonzero(jaccard >= jaccard.max() - max(1e-3, min(2 / max(signal.sum(), 1), 0.01)))
     return low + width * (float(ties[len(ties) // 2]) + 1)
-
-
-def _box(image: Pixels) -> Pixels:
-    """Sum the 5 x 5 pixels around each, or the 25 of a single row."""
-    reaches = (2, 2) if len(image) > 1 else (0, _NEIGHBOURS // 2)
-    for axis, reach in enumerate(reaches):
-        total = image.copy()
-        source, target = image.swapaxes(0, axis), total.swapaxes(0, axis)
-        for offset in range(1, reach + 1):
-            target[offset:] += source[:-offset]
-            target[:-offset] += source[offset:]
-        image = total
-    return image

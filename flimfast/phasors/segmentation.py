@@ -18,9 +18,10 @@ from flimfast.phasors import thresholds
 from flimfast.phasors.clusters import ClusterModel, Labels, read_only
 from flimfast.phasors.coordinates import Phasor, checked_mask, on_host
 from flimfast.phasors.filters import median_filter
-from flimfast.phasors.foreground import is_image, split_foreground
+from flimfast.phasors.foreground import split_foreground
 from flimfast.phasors.kde import plain_pixels
 from flimfast.phasors.modes import Sample
+from flimfast.phasors.neighbours import is_image
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -23,6 +24,11 @@ from flimfast.phasors.coordinates import Phasor
 from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, SIGNAL, STEP, Curve
 
 _GRAIN = 3_000_000  # Bins that are worth a thread.
+
+
+def saturation(dtype: np.dtype[Any]) -> float:
+    """Return the count at which a bin of this type has overflowed, as for a fit."""
+    return float(np.iinfo(dtype).max) if dtype.kind == "u" and dtype.itemsize <= 2 else math.inf
 
 
 class Table:
@@ -60,10 +66,11 @@ class Table:
         """Fill the arrays of `out`, which lie where `counts` does."""
         shape = (len(out.harmonics), out.intensity.size)
         intensity, g, s = out.intensity.reshape(-1), out.g.reshape(shape), out.s.reshape(shape)
+        top = saturation(counts.dtype) if self.facts.get("corrected") else math.inf
         if device.cuda:
             parts = [part for pair in zip(g, s, strict=True) for part in pair]
             outputs = [array.reshape(counts.shape[:-1]) for array in (intensity, *parts)]
-            self._apply_on_cuda(device, counts, outputs)
+            self._apply_on_cuda(device, counts, top, outputs)
             return
         from flimfast.phasors._transform_kernels import transform_rows
 
@@ -72,12 +79,14 @@ class Table:
         def work(rows: Array, place: range) -> None:
             rows = rows.view()
             rows.flags.writeable = False  # One compiled signature serves both kinds of input.
-            run = partial(transform_rows, rows, *table, intensity, g, s, place.start)
+            run = partial(transform_rows, rows, *table, top, intensity, g, s, place.start)
             run_slices(run, len(rows), device.threads, _GRAIN // rows.shape[1])
 
         device.map_rows(work, counts, beside=[range(len(intensity))])
 
-    def _apply_on_cuda(self, device: Device, counts: Array, outputs: list[Array]) -> None:
+    def _apply_on_cuda(
+        self, device: Device, counts: Array, top: float, outputs: list[Array]
+    ) -> None:
         weigh = self._on_cuda = self._on_cuda or WeightedSum(device, self.weights)
 
         def work(rows: Array, intensity: Array, *parts: Array) -> None:
@@ -88,6 +97,8 @@ class Table:
                 level = pixel_background(sums[INTENSITY], own, variance, self.prior)
                 rest = sums[SIGNAL], level, sums[EARLY], sums[LATE], float(self.totals[SIGNAL])
                 scale = coordinate_scale(sums[INTENSITY], *rest)
+                if top < math.inf:
+                    scale[rows.max(axis=1) == top] = np.nan
                 for row, part in enumerate(parts, FIRST_G):
                     part[...] = (sums[row] - level * float(self.totals[row])) * scale
 

@@ -28,8 +28,10 @@ def threshold(intensity: ArrayLike, method: str = "auto") -> float:
         An image or a stack, on any scale. NaN is left out.
     method
         ``"auto"`` finds the background in the density of local means, and keeps dim cells. An
-        image of one kind of pixel is all foreground if its noise shows more than 45 photons a
-        pixel, and otherwise has none. ``"kde"`` is the first minimum of the density's derivative
+        image of one kind of pixel is all foreground if it is shaded or its noise shows more than
+        45 photons a pixel, and otherwise has none.
+
+        ``"kde"`` is the first minimum of the density's derivative
         after the noise peak, and ``"abramson"`` the same with an adaptive bandwidth. ``"li"``,
         ``"mean"``, ``"otsu"``, ``"triangle"``, ``"yen"`` and ``"isodata"`` are scikit-image's.
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from scipy.stats import gaussian_kde, norm
 
 import flimfast as ff
@@ -121,12 +122,40 @@ def test_halo_is_background_but_a_dim_cell_beside_a_bright_one_is_not():
         *((np.full((128, 128), level), 0) for level in (0, 0.02, 0.4, 5, 40)),
         (np.full((128, 128), 60), 1),
         (500 * np.exp(-((X - 128) ** 2 + (Y - 128) ** 2) / 4e4), 1),
+        (8 * np.exp(-((X - 128) ** 2 + (Y - 128) ** 2) / 9e4), 1),
+        (700 * np.exp(1.6 * gaussian_filter(np.random.default_rng(1).normal(size=X.shape), 3)), 1),
         (np.array([90, 300, 700])[X // 86], 1),
     ],
 )
 def test_all_foreground_or_none(mean, share):
     image = np.random.default_rng(0).poisson(mean)
-    assert (image > ff.threshold(image)).mean() == share
+    np.testing.assert_array_equal(image > ff.threshold(image), (image > 0) & bool(share))
+
+
+def test_camera_offset_alone_is_no_dye():
+    noise = np.random.default_rng(0).normal(size=X.shape)
+    for image in (100 + 5 * noise, np.rint(400 + 3 * noise)):
+        assert not (image > ff.threshold(image)).any()
+
+
+@pytest.mark.parametrize("share", [0.05, 0.6, 0.9])
+@pytest.mark.parametrize(("background", "blur"), [(2, 0), (10, 0), (40, 1)])
+def test_small_dim_cells_at_any_coverage(share, background, blur):
+    rng = np.random.default_rng(3)
+    field = gaussian_filter(rng.normal(size=(150, 173)), 7)
+    mask = field > np.quantile(field, 1 - share)
+    image = rng.poisson(background + gaussian_filter(3.5 * background**0.5 * mask, blur))
+    assert jaccard(image > ff.threshold(image), mask) > 0.95 * best_jaccard(image, mask)
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_blur_does_not_widen_the_mask(condition):
+    shares = []
+    for background in BACKGROUNDS:
+        image, mask = cells(condition, background, seed=7, size=160, blur=1.0)
+        shares.append(jaccard(image > ff.threshold(image), mask) / best_jaccard(image, mask))
+    print(condition, round(np.mean(shares), 2))
+    assert np.mean(shares) > (0.7 if condition == "single high" else 0.9)
 
 
 @pytest.mark.parametrize("method", THRESHOLDS)

@@ -162,6 +162,40 @@ def test_bad_pixels_are_nan_and_leave_their_neighbours(device):
     np.testing.assert_allclose([result.g, result.s], [on_cpu.g, on_cpu.s], atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_saturated_and_hot_pixels_are_nan_and_leave_the_others(dtype, device):
+    counts, top = image(background=0.1).astype(dtype), np.iinfo(dtype).max
+    counts[0, 0, 30], counts[0, 1], counts[0, 2:6] = top, top, top // 2
+    result = ff.phasor(counts, SHORT, gaussian_irf(SHORT, 256), device=device)
+    assert np.isnan(result.g[0, :6]).all()
+    assert_lifetimes(
+        centre(ff.Phasor(result.intensity[1:], result.g[1:], result.s[1:], 80)), 2.5, 0.015
+    )
+
+
+@pytest.mark.parametrize("dark", [2, 40])
+def test_few_cells_among_dark_counts(dark):
+    mean = np.full((96, 96, 256), dark / 256)
+    mean[:2] += decays(3.0, photons=1500)
+    result = ff.phasor(np.random.default_rng(0).poisson(mean), SHORT, gaussian_irf(SHORT, 256))
+    assert_lifetimes(ff.Phasor(1, result.g[:2].mean(), result.s[:2].mean(), 80), 3.0, 0.02)
+
+
+@pytest.mark.parametrize("arrival", [1.2, 1.3, 7.0])
+@pytest.mark.parametrize("lifetime", [0.5, 4.0])
+def test_pulse_as_narrow_as_a_bin(lifetime, arrival):
+    timing = ff.Timing(12.5 / 64, 12.5)
+    mean = 2e6 * gaussian_decays(lifetime, timing, 64, arrival, 0.235) + 50
+    counts, irf = np.random.default_rng(0).poisson(mean), gaussian_irf(timing, 64, arrival, 0.235)
+    assert ff.phasor(counts, timing, irf).phase_lifetime == pytest.approx(lifetime, rel=0.015)
+
+
+def test_plan_without_calibration_removes_the_background_of_bright_pixels():
+    plan = ff.PhasorPlan(WHOLE, 256, gaussian_irf(WHOLE, 256))
+    counts = image(2.0, photons=1e4, timing=WHOLE, background=0.3)
+    assert_lifetimes(centre(plan(counts)), 2.0, 0.02)
+
+
 def test_nothing_to_transform():
     irf = gaussian_irf(SHORT, 256)
     assert ff.phasor(np.zeros((0, 256)), SHORT, irf).g.shape == (0,)
