@@ -241,12 +241,14 @@ def _remarks(image: Reconstruction) -> list[str]:
         notes.append("No IRF was given, so it was estimated from the full-field decay.")
     if image.irf_source and image.timing is not None and image.timing.period is None:
         notes.append("The period was unknown. Give --period for long lifetimes.")
-    if (
-        image.irf_source
-        and (image.status == Status.NO_DECAY).all()
-        and 0 not in image.patterns.index
-    ):
-        notes.append("Without the uniform pattern, the mean and the lifetimes are unknown.")
+    if image.irf_source and (image.status == Status.NO_DECAY).all():
+        if 0 not in image.patterns.index:
+            notes.append("Without the uniform pattern, the mean and the lifetimes are unknown.")
+        else:
+            notes.append(
+                "There are no lifetimes: they need a decay over two or more gates after the "
+                "pulse, or an --irf on bins finer than the gates."
+            )
     if (noise := np.nanmedian(image.noise)) > _NOTABLE_NOISE:
         notes.append(f"The noise variance is {noise:.3g} times that of photon counting.")
     if (misfit := np.nanmax(image.misfit)) > _NOTABLE_MISFIT:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from flimfast.backend.devices import Array, Device, to_host
 from flimfast.decay.irf import IrfLike, Reference, prepare_irf
 from flimfast.decay.recording import Recording
+from flimfast.decay.shape import Curve
 from flimfast.decay.timing import Timing
 from flimfast.singlepixel import temporal
 from flimfast.singlepixel.subspace import refinement
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _FEWEST_BINS_FOR_BACKGROUND, _FEWEST_BINS_TO_ALIGN, _FEW_GATES = 6, 8, 40
+_FEWEST_BINS_FOR_IRF = 10
 _MOST_PHOTONS = 1e7  # With more, the far tail would outweigh the rising edge.
 _EDGE_ERROR = 0.3  # of a curve's second difference, where the IRF is one bin wide
 
@@ -39,6 +41,8 @@ class Alignment:
         ``(scene, bin)``: the gates that take part in lifetimes.
     atoms, photons
         As in `temporal.CurveFit`.
+    timed
+        ``(scene,)``: whether enough is known of the pulse to give lifetimes.
     """
 
     irfs: list[NDArray[np.float64]]
@@ -47,6 +51,7 @@ class Alignment:
     valid: Array
     atoms: Array
     photons: Array
+    timed: Array
 
     def instrument(self, scene: int) -> tuple[NDArray[np.float64], float | None]:
         """Return a scene's IRF and period."""
@@ -80,12 +85,16 @@ class Aligner:
         # A histogram of wide gates does not say where in its gate the pulse lies. The gates after
         # the pulse give lifetimes all the same, whatever the shift.
         blurred = irf is not None and fine_irf is None and bins < _FEW_GATES and irf.max() > 0.45
+        self._timed = True
         if irf is not None and blurred:
             clear = valid & (np.convolve(irf > 0.01, [1, 1, 1])[2:] == 0)
-            valid = clear if clear.sum() >= 2 else valid
+            if clear.sum() >= 2:
+                valid = clear
+            else:
+                self._timed = shift is not None
         self.valid = device.table(valid)
 
-        pulse_bins = bins / 64 if irf is None else 1 / irf.max()
+        pulse_bins = max(bins / 64, 1) if irf is None else 1 / irf.max()
         self.lifetimes = temporal.lifetime_grid(timing, bins, pulse_bins * timing.bin_width, cover)
         finer = refinement(temporal.GRID)
         self.refinement = device.table(finer)
@@ -99,10 +108,11 @@ class Aligner:
         self._edge_error = (
             _EDGE_ERROR * (1 / pulse_bins if fine_irf is None else fine_irf.max()) ** 2
         )
-        self._edge_error *= not blurred
+        self._edge_error *= not (blurred or (irf is None and bins < _FEWEST_BINS_FOR_IRF))
 
         self._model: temporal.Response | Array | None = None
-        if self.irf is None or (self.period is None and calibration is None):
+        learn_period = self.period is None and calibration is None
+        if self.irf is None or (learn_period and bins >= _FEWEST_BINS_TO_ALIGN):
             return
         # Without earlier pulses a long period does as well, and lets the table wrap round.
         known = Timing(timing.bin_width, self.period or min(64 * bins * timing.bin_width, 1e9))
@@ -125,7 +135,8 @@ class Aligner:
         valid |= self.valid & (valid.sum(axis=1, keepdims=True) < 4)
         fit = self._fit(curve, variance, valid, self._model)
         shift = fit.shift * self.timing.bin_width + (self.shift or 0.0)
-        return Alignment([self.irf], [self.period], shift, valid, fit.atoms, fit.photons)
+        timed = xp.full(len(curve), self._timed)
+        return Alignment([self.irf], [self.period], shift, valid, fit.atoms, fit.photons, timed)
 
     def model_variance(self, curve: Array) -> Array:
         """Return the squared error to expect of the model: a histogram blurs a narrow pulse."""
@@ -151,23 +162,32 @@ class Aligner:
         return temporal.fit_curves(self.device, curve, weights, model, self.allowed)
 
     def _align_on_host(self, curve: Array, variance: Array) -> Alignment:
-        from flimfast.fitting.calibration import calibrate
-
-        found = [
-            calibrate(decay, self.timing, self.irf, shift=self.shift)
-            for decay in as_photon_counts(curve, variance)
-        ]
+        found = [self._estimate(decay) for decay in as_photon_counts(curve, variance)]
+        irfs, periods, shifts, fitted, timed = map(list, zip(*found, strict=True))
         width, bins = self.timing.bin_width, curve.shape[1]
         atoms = [
-            temporal.atoms_at(c.irf, Timing(width, c.period), bins, self.lifetimes, c.shift)
-            for c in found
+            temporal.atoms_at(irf, Timing(width, period), bins, self.lifetimes, shift)
+            for irf, period, shift, *_ in found
         ]
         table = self.device.table
-        valid = table(np.stack([c.fitted for c in found]))
+        valid, shift = table(np.stack(fitted)), table(np.array(shifts, np.float64))
         fit = self._fit(curve, variance, valid, table(np.stack(atoms)))
-        shift = table(np.array([c.shift for c in found], np.float64))
-        irfs, periods = [c.irf for c in found], [c.period for c in found]
-        return Alignment(irfs, periods, shift, valid, fit.atoms, fit.photons)
+        known = table(np.array(timed))
+        return Alignment(irfs, periods, shift, valid, fit.atoms, fit.photons, known)
+
+    def _estimate(self, decay: Curve) -> tuple[Curve, float | None, float, NDArray[np.bool_], bool]:
+        """Return a decay's IRF, period, shift and valid gates, and whether it gives lifetimes."""
+        from flimfast.fitting.calibration import calibrate
+
+        if self.irf is not None or len(decay) >= _FEWEST_BINS_FOR_IRF:
+            found = calibrate(decay, self.timing, self.irf, shift=self.shift)
+            timed = self.irf is not None or found.components > 0
+            return found.irf, found.period, found.shift, found.fitted, timed
+        # So few gates show no response. The pulse is over by the end of the fullest one.
+        place, peak = np.arange(len(decay)), decay.argmax()
+        after = to_host(self.valid) & (place > peak)
+        timed = bool(after.sum() >= 2)
+        return (place == peak).astype(float), self.period, 0.0, after | (not timed), timed
 
 
 def finer_irf(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from flimfast.singlepixel.scenes import Scenes
 # than the inverse transform, so less signal stands out in them.
 REGULARISED = {"passes": 2, "threshold": 1.3, "edge_share": 0.05}
 PLAIN = {"passes": 0, "threshold": 3.0, "edge_share": 0.0}
+_SPILL = 0.13  # of a bright pixel, which missing patterns may smear onto dark ones nearby
+_BLUR = 0.35  # of the mean squared change to the four neighbours, as found on simulated textures
 
 
 @dataclass
@@ -76,8 +80,9 @@ def tvrecon(scenes: Scenes, weight: float) -> Maps:
     intensity = gates.sum(axis=2)
     lifetime = xp.full_like(intensity, np.nan)
     if scenes.aligner is not None:
-        floor = 2 * scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
-        signal = intensity > xp.maximum(floor, 0.06 * intensity.max(axis=1, keepdims=True))
+        floor = 2.5 * scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
+        spill = _SPILL * _brightest_nearby(xp, intensity, size, 2 * _reach(scenes))
+        signal = intensity > xp.hypot(floor, spill)
         shifts, valid = to_host(scenes.shift), to_host(scenes.alignment.valid)
         for scene in np.flatnonzero(to_host(scenes.finite)).tolist():
             irf, period = scenes.alignment.instrument(scene)
@@ -90,6 +95,7 @@ def tvrecon(scenes: Scenes, weight: float) -> Maps:
                 estimator="weighted",
                 weights=np.ones(scenes.bins),
                 fitted=valid[scene],
+                background_bounds=(0, np.inf),
                 min_photons=0,
             )
             lifetime[scene] = fit(gates[scene], mask=signal[scene])["mean_lifetime"]
@@ -99,8 +105,14 @@ def tvrecon(scenes: Scenes, weight: float) -> Maps:
 
 
 def net(scenes: Scenes, network: Callable[[Scenes], tuple[Array, Array]]) -> Maps:
-    """Let the network denoise the channel images. It says itself which pixels have a lifetime."""
+    """Let the network denoise the channel images, and say which pixels have a lifetime."""
     images, lifetime = network(scenes)
+    if scenes.aligner is not None:
+        # Where it is unsure of an outline it withholds lifetimes, however bright the pixels are.
+        space = scenes.subspace()
+        plain, _ = read(scenes, images, space.mixes, *space.knots(), REGULARISED)
+        bright = images[:, 0] > _SPILL * images[:, 0].max(axis=1, keepdims=True)
+        lifetime = scenes.xp.where(bright & ~(lifetime >= 0), plain, lifetime)
     return _with_errors(scenes, images, lifetime, passes=2)
 
 
@@ -119,13 +131,39 @@ def read(
     settings: dict[str, float],
 ) -> tuple[Array, Array]:
     """Read a quantity and its error off channel images, as `read_lifetimes` does."""
-    sampling = scenes.sampling
-    noise = scenes.subspace().noise * np.float32(sampling.pixel_noise)
-    # With few patterns, pixels share their noise with those nearby.
-    reach = max(1, round((0.5 * scenes.size**2 / sampling.measured) ** 0.5))
+    noise = scenes.subspace().noise * np.float32(scenes.sampling.pixel_noise)
     return read_lifetimes(
-        scenes.device, images, mixes, noise, ratios, knots, reach=reach, **settings
+        scenes.device, images, mixes, noise, ratios, knots, reach=_reach(scenes), **settings
     )
+
+
+def _reach(scenes: Scenes) -> int:
+    """With few patterns, pixels share their noise with those this near."""
+    return max(1, round(math.sqrt(0.5 * scenes.size**2 / scenes.sampling.measured)))
+
+
+def _brightest_nearby(xp: Any, intensity: Array, size: int, reach: int) -> Array:
+    image = intensity.reshape(-1, size, size)
+    for _ in range(2):
+        source, image = image.swapaxes(1, 2), image.swapaxes(1, 2).copy()
+        for step in range(1, min(reach + 1, size)):
+            image[:, step:] = xp.maximum(image[:, step:], source[:, :-step])
+            image[:, :-step] = xp.maximum(image[:, :-step], source[:, step:])
+    return image.reshape(intensity.shape)
+
+
+def add_blur_error(scenes: Scenes, maps: Maps) -> None:
+    """Add what smoothing and missing patterns lose, which goes with a lifetime's local change."""
+    xp, size, step = scenes.xp, scenes.size, _reach(scenes)
+    if not maps.passes or step >= size:
+        return
+    lifetime = maps.lifetime.reshape(-1, size, size)
+    variance = (maps.error * maps.error).reshape(lifetime.shape)
+    for values, sums in (lifetime, variance), (lifetime.swapaxes(1, 2), variance.swapaxes(1, 2)):
+        change = xp.fmax((values[:, step:] - values[:, :-step]) ** 2, 0) * (_BLUR / 4)
+        sums[:, step:] += change
+        sums[:, :-step] += change
+    maps.error = xp.sqrt(variance).reshape(maps.error.shape)
 
 
 def _with_lifetimes(scenes: Scenes, images: Array, settings: dict[str, float]) -> Maps:
@@ -164,13 +202,13 @@ def status(scenes: Scenes, maps: Maps, bounds: Array) -> Array:
     """Return why each pixel has its lifetime, or has none. `bounds` is ``(scene or 1, 2)`` ns."""
     xp = scenes.xp
     codes = xp.full(maps.lifetime.shape, Status.NO_DECAY.value, np.uint8)
-    if scenes.aligner is not None and scenes.sampling.knows_mean:
+    if scenes.aligner is not None:
         noise = scenes.sampling.pixel_noise * scenes.subspace().noise[:, None]
         intensity = maps.images[:, 0]
         dim = intensity <= xp.maximum(5 * noise, 0.1 * intensity.max(axis=1, keepdims=True))
         inside = (maps.lifetime > bounds[:, :1] * 1.0001) & (maps.lifetime < bounds[:, 1:] * 0.9999)
         for where, code in (
-            (dim, Status.TOO_FEW_PHOTONS),
+            (dim & scenes.timed[:, None], Status.TOO_FEW_PHOTONS),
             (maps.lifetime >= 0, Status.AT_BOUND),
             (inside, Status.OK),
         ):

@@ -29,7 +29,7 @@ class Reconstruction:
         ``(..., size, size)`` in ns, weighted by intensity. ``netflics`` and ``tvrecon`` assume
         one exponential. NaN where there is none.
     lifetime_error
-        Its standard error from the noise, in ns.
+        Its standard error in ns, from the noise and from the detail that smoothing loses.
     status
         ``(..., size, size)`` uint8: a `flimfast.backend.fit.Status` for each pixel.
     misfit

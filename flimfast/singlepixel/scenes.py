@@ -47,6 +47,8 @@ class Scenes:
         ``(scene,)``: the variance of the noise over Poisson's.
     finite
         ``(scene,)``: False where the counts hold NaN or inf.
+    timed
+        ``(scene,)``: whether the measurements can give lifetimes at all.
     """
 
     def __init__(
@@ -133,7 +135,7 @@ class Scenes:
     def _count(self, light: _Light) -> Subspace:
         """The subspace of data without a time axis: one channel, and no lifetimes."""
         xp, scenes = self.xp, len(self.counts)
-        self.shift = xp.full(scenes, np.nan)
+        self.shift, self.timed = xp.full(scenes, np.nan), xp.zeros(scenes, bool)
         ones = xp.ones((scenes, 1, 1), np.float32)
         spectrum, variance = self._measure(ones, light)
         deviation = (xp.sqrt(variance[:, 0]) / self.size).astype(np.float32)
@@ -148,6 +150,7 @@ class Scenes:
         assert aligner is not None
         self.alignment = aligned = aligner.align(light.curve, self.curve_variance)
         self.timing, self.irf, self.shift = aligner.timing, aligned.irfs[0], aligned.shift
+        self.timed = aligned.timed & self.sampling.knows_mean
         atoms = aligned.atoms[:, :, :-1] * aligned.valid[:, :, None]
         plausible = temporal.plausible_photons(xp, atoms, light.ceiling, aligned.photons)
         plausible *= aligner.allowed.ever[:-1]

@@ -12,6 +12,7 @@ from flimfast.backend.devices import Array, to_host
 from flimfast.backend.fit import Status
 from flimfast.errors import InputError
 from flimfast.singlepixel import methods, mixtures, temporal
+from flimfast.singlepixel.choice import tv_is_better
 from flimfast.singlepixel.result import METHODS
 from flimfast.singlepixel.scenes import Scenes
 
@@ -62,13 +63,15 @@ class Solver:
         xp = scenes.xp
         maps, method = self._maps(scenes)
         values = {"method": method, "misfit": methods.misfit(scenes, maps.images)}
-        if not scenes.sampling.knows_mean:
-            maps.lifetime = maps.error = xp.full_like(maps.lifetime, np.nan)
+        maps.lifetime = xp.where(scenes.timed[:, None], maps.lifetime, np.nan)
+        maps.error = xp.where(scenes.timed[:, None], maps.error, np.nan)
         grid = scenes.subspace().grid
         bounds = grid[None, :: max(len(grid) - 1, 1)]
         if self.lifetimes is not None:
             values["lifetimes"] = bounds = mixtures.shared_lifetimes(scenes, self.lifetimes)
             values["fractions"], values["fraction_errors"] = mixtures.unmix(scenes, maps, bounds)
+        if scenes.aligner is not None:
+            methods.add_blur_error(scenes, maps)
         values |= {
             "intensity": maps.images[:, 0],
             "lifetime": maps.lifetime,
@@ -110,11 +113,13 @@ class Solver:
         if method in ("tv", "tvrecon"):
             return getattr(methods, method)(scenes, self.weight), codes
         maps = getattr(methods, method)(scenes, self.network)
-        if suited is not None and not to_host(suited).all():
+        if suited is not None:
             other = methods.tv(scenes, self.weight)
-            for name in ("images", "lifetime", "error"):
-                getattr(maps, name)[~suited] = getattr(other, name)[~suited]
-            codes[~suited] = METHODS.index("tv")
+            swap = ~suited | (tv_is_better(scenes, maps, other) & scenes.finite)
+            maps.images = xp.where(swap[:, None, None], other.images, maps.images)
+            maps.lifetime = xp.where(swap[:, None], other.lifetime, maps.lifetime)
+            maps.error = xp.where(swap[:, None], other.error, maps.error)
+            codes = xp.where(swap, np.uint8(METHODS.index("tv")), codes)
         return maps, codes
 
     def _divide_by_flat_field(self, xp: Any, values: dict[str, Array]) -> None:

@@ -81,6 +81,23 @@ def test_gates_wider_than_the_pulse(bins, width):
     scene.check(scene.reconstruct(counts, exposure=10), lifetime=0.05)
 
 
+@pytest.mark.parametrize(("bins", "width"), [(3, 2.0), (5, 0.78), (8, 1.56), (12, 0.78)])
+@pytest.mark.parametrize("period", [12.5, None])
+def test_few_gates_without_an_irf(bins, width, period):
+    scene = Scene((1.0, 2.0, 1.5), ff.Timing(width, 12.5), bins)
+    counts, timing = scene.counts(100 * scene.cube), ff.Timing(width, period)
+    scene.check(scene.reconstruct(counts, irf=None, exposure=100, timing=timing), lifetime=0.05)
+
+
+@pytest.mark.parametrize("options", [{}, {"irf": None}])
+def test_a_pulse_somewhere_in_one_of_two_gates_gives_no_lifetimes(options):
+    scene = Scene(timing=ff.Timing(2.0, 12.5), bins=2)
+    image = scene.reconstruct(**options)
+    assert np.isnan(image.lifetime).all()
+    assert (image.status == Status.NO_DECAY).all()
+    np.testing.assert_allclose(patch_means(image.intensity), PHOTONS, rtol=0.03)
+
+
 @pytest.mark.parametrize("bins", [2, 3, 6])
 def test_few_gates_with_a_finely_recorded_irf(bins):
     scene = Scene(timing=ff.Timing(3.2 / bins, 12.5), bins=bins)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 import flimfast as ff
 from flimfast.backend.devices import to_host
 from flimfast.backend.fit import Status
-from tests.singlepixel.scenes import PATCHES, Scene, patch_means
+from tests.singlepixel.scenes import PATCHES, Scene, paint, patch_means
 
 SCENE = Scene()
 
@@ -79,7 +80,7 @@ def test_differences_give_what_pairs_give(device):
     SCENE.check(SCENE.reconstruct(counts[:, 0] - counts[:, 1], signed=True, device=device))
 
 
-@pytest.mark.parametrize("method", ["tv", "direct", "tvrecon"])
+@pytest.mark.parametrize("method", ["tv", "direct", "tvrecon", "auto"])
 @pytest.mark.parametrize(("size", "count"), [(1, 1), (2, 3), (4, 16), (256, 40)])
 def test_small_and_large_sizes(method, size, count):
     scene = Scene(timing=ff.Timing(0.1, 12.5), bins=41)
@@ -123,6 +124,21 @@ def test_errors_match_the_scatter(method):
     ratio = patch_means(image.lifetime.std(axis=0)) / patch_means(image.lifetime_error.mean(axis=0))
     low, high = (0.8, 1.2) if method == "direct" else (0.4, 1.3)
     assert low < ratio.min() <= ratio.max() < high
+
+
+@pytest.mark.parametrize("method", ["tv", "auto"])
+def test_errors_cover_the_detail_that_is_lost(method):
+    rough = gaussian_filter(np.random.default_rng(0).normal(size=(16, 16)), 1)
+    lifetime = np.exp(rough)
+    image = SCENE.reconstruct(SCENE.counts(2000 * SCENE.decays(lifetime)), method)
+    assert 0.5 < np.sqrt(np.mean(((image.lifetime - lifetime) / image.lifetime_error) ** 2)) < 1.5
+
+
+def test_tvrecon_keeps_a_dim_object_beside_a_bright_one():
+    scene = Scene(timing=ff.Timing(0.1, 12.5), bins=40, patterns=ff.Patterns.by_frequency(16))
+    cube = scene.cube * paint([10, 0.6, 0])[..., None]
+    lifetime = scene.reconstruct(scene.counts(cube), "tvrecon").lifetime
+    np.testing.assert_allclose(patch_means(lifetime)[:2], scene.lifetimes[:2], rtol=0.1)
 
 
 def test_misfit_shows_an_image_that_does_not_explain_the_data():
