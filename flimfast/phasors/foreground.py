@@ -176,9 +176,10 @@ def _part(image: Pixels, known: Mask, step: float, zero: float) -> tuple[float |
     # Small, dim objects make a tail that never stops falling. The mode's own width then ends it.
     if end < foot and np.count_nonzero(objects(end)) > 2 * np.count_nonzero(objects(foot)):
         foot = next_foot = end
-    if foot > ordered[len(ordered) // 2] and has_gaps(means, known, start, peak):
+    dominant = foot > ordered[len(ordered) // 2]
+    if dominant and has_gaps(means, known, start, peak):
         foot = start
-    elif local.max() < max(foot + 0.5 * noise + 1e-6, beyond):
+    elif local.max() < foot + 0.5 * noise + 1e-6 or (dominant and local.max() < beyond):
         return None, _noise(values, local, math.inf)
     elif is_glow(means, known, foot, next_foot):
         foot = next_foot
