@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from enum import IntEnum
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -88,7 +87,7 @@ class FitKernel:
     ) -> None:
         if estimator not in ESTIMATORS:
             raise InputError(f"estimator must be one of {ESTIMATORS}, not {estimator!r}.")
-        if not isinstance(components, Integral) or not 1 <= components <= 4:
+        if not isinstance(components, int | np.integer) or not 1 <= components <= 4:
             raise InputError(f"components must be 1, 2, 3 or 4, not {components!r}.")
         self.device, self.components, self.estimator = device, int(components), estimator
         self.bins: int = as_numbers(irf, "irf").shape[-1]
@@ -266,7 +265,7 @@ class FitKernel:
             )
         if self.groups is not None and counts.shape[:-1][:1] != (self.groups,):
             raise InputError(f"The counts must begin with an axis of {self.groups} groups.")
-        if not isinstance(binning, Integral) or not 0 <= binning <= MOST_BINNING:
+        if not isinstance(binning, int | np.integer) or not 0 <= binning <= MOST_BINNING:
             raise InputError(f"binning must be a radius of 0 to {MOST_BINNING}, not {binning!r}.")
         if binning and counts.ndim < 3:
             raise InputError(f"Binning needs an image, but the counts are {counts.shape}.")
