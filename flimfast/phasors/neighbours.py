@@ -96,7 +96,10 @@ def without_skirts(inside: Mask, convex: Mask) -> Mask:
     """Peel objects from the outside, as far as the inflection of their edges."""
     outside = ~inside
     for _ in range(_SKIRT):
-        outside |= convex & box(outside, 1)
+        peeled = convex & box(outside, 1) & ~outside
+        if not peeled.any():
+            break
+        outside |= peeled
     return inside if outside.all() else ~outside
 
 
