@@ -21,7 +21,7 @@ def glyph_bank(glyphs: NDArray[np.uint8], device: torch.device) -> Tensor:
     return torch.nn.functional.pad(torch.tensor(glyphs, device=device) / 255, (1, 1, 1, 1))
 
 
-def _sample(bank: Tensor, glyph: Tensor, y: Tensor, x: Tensor) -> Tensor:
+def sample(bank: Tensor, glyph: Tensor, y: Tensor, x: Tensor) -> Tensor:
     """Interpolate each pixel's glyph at (y, x), which run from -0.5 to 0.5 across it."""
     height, width = bank.shape[1:]
     y = ((y + 0.5) * (height - 2) + 0.5).clamp(0, height - 1.001)
@@ -54,7 +54,7 @@ def glyph_grid(draws: Draws, bank: Tensor, most: int, tilt: float) -> tuple[Tens
     )
     x = torch.where(bent & (each(0, 1) < 0.2), -x, x)
     glyph = pick(draws.integers(0, len(bank) - 1, most**2), cell)
-    return _sample(bank, glyph, y, x), cell
+    return sample(bank, glyph, y, x), cell
 
 
 def paper_scenes(

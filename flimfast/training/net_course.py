@@ -18,10 +18,11 @@ from flimfast.training.loop import Course, Figures, annealed
 from flimfast.training.measurements import measure, random_instrument
 from flimfast.training.muon import Muon
 from flimfast.training.net_model import Net
+from flimfast.training.photographs import sample_photographs
 from flimfast.training.scenes import glyph_scenes, varied_scenes
 
 SIZES = (32, 64, 32, 16, 32, 128, 32, 64, 32, 32)  # taken in turn, with equal pixels in a batch
-PAPER_SHARE = {16: 0.1, 32: 0.5, 64: 0.12, 128: 0.1}  # of the scenes, which are the paper's glyphs
+PAPER_SHARE = {16: 0.1, 32: 0.33, 64: 0.1, 128: 0.1}  # of the scenes, which are the paper's glyphs
 _BATCHES_AT_ONCE = 16  # drawing is many small operations, so it is done for many steps at once
 _PIXELS = (-3, -2, -1)
 _ERRORS = ("loss", "intensity_mae", "shape_mae", "signal_error")
@@ -118,6 +119,7 @@ class NetCourse(Course):
         self.model: Net = Net().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = Muon(self.model)
         self.bank = glyph_bank(glyphs, device)
+        self.photographs = torch.tensor(sample_photographs(), device=device)
         rng = np.random.default_rng(seed)
         instruments = np.stack([random_instrument(rng) for _ in range(min(8 * batch, 1024))])
         self.instruments = torch.tensor(instruments, dtype=torch.float32, device=device)
@@ -130,7 +132,12 @@ class NetCourse(Course):
         others = glyphs.some(max(1, count - glyphs.count))
         parts = zip(
             measure(glyphs, glyph_scenes(glyphs, self.bank), self.instruments, usual=0.65),
-            measure(others, varied_scenes(others, self.bank), self.instruments, usual=0.15),
+            measure(
+                others,
+                varied_scenes(others, self.bank, self.photographs),
+                self.instruments,
+                usual=0.25,
+            ),
             strict=True,
         )
         order = torch.randperm(glyphs.count + others.count, generator=generator, device=self.device)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from flimfast.training.draws import Draws, pick
 from flimfast.training.glyphs import glyph_grid, paper_scenes
+from flimfast.training.photographs import crops
 
 Layer = tuple[Tensor, Tensor]
 SHORTEST, LONGEST = 0.07, 8.0  # ns, a margin round the 0.1 to 6 ns that `net` is meant for
@@ -66,7 +67,10 @@ def _round_objects(draws: Draws, y: Tensor, x: Tensor, radius: Tensor, shown: Te
     profile = (top > 0) * rim * torch.where(draws.chance(0.35), dome, 1.0)
     nucleus = draws.chance(0.4) & (reach < draws.uniform(0.3, 0.8))
     profile = profile * torch.where(nucleus, draws.log_uniform(0.15, 4) * draws.chance(0.8), 1.0)
+    membrane = draws.chance(0.25) & ((1 - reach) * pixels < draws.uniform(0.6, 2.5))
+    profile = profile * torch.where(membrane, draws.log_uniform(1.5, 8), 1.0)
     tint = pick(_tints(draws, objects), index) + nucleus * draws.uniform(-0.6, 0.6)
+    tint = tint + membrane * draws.uniform(-0.6, 0.6)
     return profile * pick(_brightnesses(draws, objects), index), tint
 
 
@@ -78,9 +82,11 @@ def cells(draws: Draws) -> Layer:
     typical = draws.log_uniform(1.2 / draws.size, 0.35, 1)
     radius = typical * draws.log_uniform(0.4, 2.5, objects) ** draws.uniform(0, 1, 1)
     count = draws.log_uniform(1, objects * 1.5, 1)
-    shown = torch.arange(objects, device=draws.device)[:, None, None] < count
-    y = y[:, None] - draws.uniform(0.03, 0.97, objects)
-    return _round_objects(draws, y, x[:, None] - draws.uniform(0.03, 0.97, objects), radius, shown)
+    order = torch.arange(objects, device=draws.device)[:, None, None]
+    body = draws.chance(0.2, 1) & (order == 0)  # a large object that the others lie on
+    radius = torch.where(body, draws.uniform(0.3, 0.5, 1), radius)
+    y, x = (axis[:, None] - 0.5 - draws.uniform(-0.47, 0.47, objects) * ~body for axis in (y, x))
+    return _round_objects(draws, y, x, radius, order < count)
 
 
 def wells(draws: Draws) -> Layer:
@@ -161,6 +167,28 @@ def targets(draws: Draws) -> Layer:
     return inside * torch.lerp(wave, torch.ones_like(wave), floor), tint
 
 
+def plates(draws: Draws) -> Layer:
+    """Many small wells or beads, in rows that are more or less regular."""
+    pitch = draws.log_uniform(4, 12) / draws.size
+    y, x = draws.turned(draws.uniform(0, math.pi) * draws.chance(0.3), draws.y, draws.x)
+    y, x = y / (pitch * draws.log_uniform(0.7, 1.4)) + draws.uniform(), x / pitch + draws.uniform()
+    well = (y.floor() * 11 + x.floor()).long() % 64
+    loose = draws.chance(0.6) * draws.uniform(0, 0.15)
+    y, x = (axis % 1 - 0.5 + loose * pick(draws.uniform(-1, 1, 64), well) for axis in (y, x))
+    radius = draws.uniform(0.2, 0.42) + loose * pick(draws.uniform(-0.7, 0.7, 64), well)
+    edge = (radius - torch.hypot(y, x)) * pitch * draws.size / draws.log_uniform(0.1, 2)
+    brightness = (edge + 0.5).clamp(0, 1) * pick(_brightnesses(draws, 64).sqrt(), well)
+    return brightness, pick(_tints(draws, 64), well)
+
+
+def pictures(draws: Draws, photographs: Tensor) -> Layer:
+    """Photographs, with lifetimes that follow the same one, another, or both."""
+    picture = crops(draws, photographs)
+    brightness = picture ** draws.log_uniform(0.7, 2.5) + draws.log_uniform(0.005, 0.3)
+    tint = torch.lerp(picture, crops(draws, photographs), draws.uniform(-0.5, 2).clamp(0, 1))
+    return brightness, torch.where(draws.chance(0.5), tint, 1 - tint)
+
+
 def points(draws: Draws) -> Layer:
     """Single pixels."""
     lit = draws.speckle() > draws.uniform(1.3, 2.9)
@@ -176,7 +204,8 @@ def _dressed(draws: Draws, brightness: Tensor, tint: Tensor) -> Scenes:
     grain = draws.field(1, draws.size / 2)
     shading = sometimes(0.4, 0.05, 0.7) * grain + sometimes(0.25, 0.3, 2.5) * draws.slope()
     brightness = brightness / brightness.amax((1, 2), keepdim=True).clamp_min(1e-20)
-    brightness = brightness * shading.exp()
+    brightness = torch.where(draws.chance(0.08), 1 - draws.uniform(0.4, 1) * brightness, brightness)
+    brightness = brightness * shading.exp() + sometimes(0.1, 0.1, 2) + sometimes(0.03, 2, 200)
 
     spread = draws.chance(0.92) * draws.uniform(0.05, 2.1) ** 2  # of ln(lifetime)
     low, high = math.log(0.1), math.log(6.0)
@@ -216,17 +245,19 @@ def _dressed(draws: Draws, brightness: Tensor, tint: Tensor) -> Scenes:
     return Scenes(photons * scale[:, None], logs.exp(), ambient * scale)
 
 
-def varied_scenes(draws: Draws, bank: Tensor) -> Scenes:
+def varied_scenes(draws: Draws, bank: Tensor, photographs: Tensor) -> Scenes:
     """Draw scenes of every kind but the paper's, in random order."""
     kinds: list[tuple[Callable[[Draws], Layer], float]] = [
-        (partial(letters, bank=bank), 0.13),
-        (cells, 0.28),
-        (wells, 0.09),
-        (blobs, 0.13),
-        (mosaics, 0.07),
-        (textures, 0.22),
-        (targets, 0.06),
-        (points, 0.02),
+        (partial(letters, bank=bank), 0.09),
+        (cells, 0.24),
+        (wells, 0.06),
+        (plates, 0.06),
+        (blobs, 0.1),
+        (mosaics, 0.05),
+        (textures, 0.15),
+        (partial(pictures, photographs=photographs), 0.19),
+        (targets, 0.045),
+        (points, 0.015),
     ]
     layers = [kind(draws.some(math.ceil(share * draws.count))) for kind, share in kinds]
     brightness, tint = (torch.cat(maps) for maps in zip(*layers, strict=True))
