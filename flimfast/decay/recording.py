@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from flimfast.backend.arrays import Array, as_numbers
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
 
@@ -81,3 +82,21 @@ class Recording:
             f"Recording({axes}, bin_width={self.timing.bin_width:g}, period={period}, "
             f"channels={self.channels})"
         )
+
+
+def counts_and_timing(
+    data: Array | Recording, timing: Timing | None
+) -> tuple[Array, Timing, dict[str, Any]]:
+    """Return the decays of an array or a one-channel `Recording`, and the options that it brings."""
+    brought = {}
+    if isinstance(data, Recording):
+        if "C" in data.dims:
+            raise InputError(
+                "Each channel has its own IRF and shift. Take each of recording.split_channels()."
+            )
+        if data.metadata.get("domain") == "frequency":
+            raise InputError("These are phase steps, not decays. Use ff.read_phasor.")
+        data, timing, brought = data.counts, timing or data.timing, {"channel": data.channels[0]}
+    if timing is None:
+        raise InputError("An array has no timing. Give ff.Timing(bin_width, period), in ns.")
+    return as_numbers(data, "counts"), timing, brought

@@ -13,7 +13,7 @@ from flimfast.backend.devices import Device, select_device
 from flimfast.backend.fit import Status
 from flimfast.backend.pool import pool_decays
 from flimfast.decay.irf import IrfLike, blank_curve, finer_irf
-from flimfast.decay.recording import Recording
+from flimfast.decay.recording import counts_and_timing
 from flimfast.decay.shape import Curve, find_rise
 from flimfast.decay.timing import Timing
 from flimfast.decay.window import valid_bins
@@ -231,19 +231,9 @@ def plan_for(
     counts: Array, timing: Timing | None, *model: Any, **options: Any
 ) -> tuple[FitPlan, Array]:
     """Return the plan for an array or a `Recording`, and its counts."""
-    if isinstance(counts, Recording):
-        if "C" in counts.dims:
-            raise InputError(
-                "Each channel has its own IRF and shift. Fit each of recording.split_channels()."
-            )
-        if counts.metadata.get("domain") == "frequency":
-            raise InputError("These are phase steps, not decays. Use ff.read_phasor.")
-        options = {"channel": counts.channels[0]} | options
-        counts, timing = counts.counts, timing or counts.timing
-    counts = as_numbers(counts, "counts")
+    counts, timing, brought = counts_and_timing(counts, timing)
+    options = brought | options
     device = select_device(counts, options.pop("device", None), options.pop("threads", None))
-    if timing is None:
-        raise InputError("An array has no timing. Give ff.Timing(bin_width, period), in ns.")
     return FitPlan(timing, counts.shape[-1], *model, device=device, **options), counts
 
 

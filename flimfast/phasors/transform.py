@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flimfast.backend.arrays import Array, as_numbers
+from flimfast.backend.arrays import Array
 from flimfast.backend.devices import Device, select_device
 from flimfast.decay.irf import IrfLike
-from flimfast.decay.recording import Recording
+from flimfast.decay.recording import counts_and_timing
 from flimfast.decay.timing import Timing
-from flimfast.errors import InputError
 from flimfast.phasors.coordinates import Phasor
 from flimfast.phasors.plan import PhasorPlan
 
@@ -60,18 +59,8 @@ def phasor(
     >>> result.phase_lifetime.round(1), result.modulation_lifetime.round(1)
     (array([1., 4.], dtype=float32), array([1., 4.], dtype=float32))
     """
-    if isinstance(counts, Recording):
-        if "C" in counts.dims:
-            raise InputError(
-                "Each channel has its own IRF and shift. Take each of recording.split_channels()."
-            )
-        if counts.metadata.get("domain") == "frequency":
-            raise InputError("A phasor of phase steps comes from ff.read_phasor, not ff.phasor.")
-        options = {"channel": counts.channels[0]} | options
-        counts, timing = counts.counts, timing or counts.timing
-    if timing is None:
-        raise InputError("An array has no timing. Give ff.Timing(bin_width, period), in ns.")
-    counts = as_numbers(counts, "counts")
+    counts, timing, brought = counts_and_timing(counts, timing)
+    options = brought | options
     chosen = select_device(counts, device, threads)
     plan = PhasorPlan(timing, counts.shape[-1], irf, harmonic, device=chosen, **options)
     plan.calibrate(counts)
