@@ -87,7 +87,7 @@ class Recording:
 def counts_and_timing(
     data: Array | Recording, timing: Timing | None
 ) -> tuple[Array, Timing, dict[str, Any]]:
-    """Return the decays of an array or a one-channel `Recording`, and the options that it brings."""
+    """Return the decays of an array or a one-channel `Recording`, and the options it brings."""
     brought = {}
     if isinstance(data, Recording):
         if "C" in data.dims:
