@@ -35,7 +35,7 @@ def read(saved):
 
 @app.command()
 def run(saved: Annotated[Path, typer.Argument()] = ROOT / "build/bench.json"):
-    """Run every benchmark, save figures and timings as JSON, and rewrite the table and chart of the manual."""
+    """Run every benchmark, save the JSON, and rewrite the table and chart of the manual."""
     status = measure(saved, "")
     publish(read(saved), ROOT / "docs")
     raise typer.Exit(status)

@@ -18,7 +18,7 @@ py::tuple convolution_tables(const py::array_t<double, py::array::c_style>& irf,
                         to_array<float>(tables.twiddles), to_array<float>(tables.filter));
 }
 
-const Binding binding([](py::module_& module) {
+const Binding convolve_binding([](py::module_& module) {
   using Args = ConvolveArgs;
   Struct<Args>(module, "ConvolveArgs")
       .field("curves", &Args::curves)

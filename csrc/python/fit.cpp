@@ -48,7 +48,7 @@ py::array bytes_of(const std::vector<T>& values) {
   return py::array_t<u8>(values.size() * sizeof(T), reinterpret_cast<const u8*>(values.data()));
 }
 
-const Binding fit([](py::module_& module) {
+const Binding fit_binding([](py::module_& module) {
 #define FIELD(name) field(#name, &FitArgs::name)
   // clang-format off
   Struct<FitArgs>(module, "FitArgs")

@@ -4,7 +4,7 @@
 
 namespace flimfast::python {
 
-static const Binding binding([](py::module_& module) {
+static const Binding hadamard_binding([](py::module_& module) {
   using Args = HadamardArgs;
   Struct<Args>(module, "HadamardArgs")
       .field("source", &Args::source)

@@ -4,7 +4,7 @@
 
 namespace flimfast::python {
 
-static const Binding nnls([](py::module_& module) {
+static const Binding nnls_binding([](py::module_& module) {
   Struct<NnlsArgs>(module, "NnlsArgs")
       .field("gram", &NnlsArgs::gram)
       .field("right", &NnlsArgs::right)

@@ -4,7 +4,7 @@
 
 namespace flimfast::python {
 
-static const Binding binding([](py::module_& module) {
+static const Binding photons_binding([](py::module_& module) {
   module.def("count_photons",
              [](const py::array& pixels, int pixel_dtype, const py::array& micro_times,
                 int micro_time_dtype, const py::array& counts, int counts_dtype, int change) {

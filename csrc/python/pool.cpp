@@ -4,7 +4,7 @@
 
 namespace flimfast::python {
 
-static const Binding binding([](py::module_& module) {
+static const Binding pool_binding([](py::module_& module) {
   using Args = PoolArgs;
   Struct<Args>(module, "PoolArgs")
       .field("counts", &Args::counts)

@@ -4,7 +4,7 @@
 
 namespace flimfast::python {
 
-static const Binding readout([](py::module_& module) {
+static const Binding readout_binding([](py::module_& module) {
   Struct<ReadoutArgs>(module, "ReadoutArgs")
       .field("images", &ReadoutArgs::images)
       .field("mixes", &ReadoutArgs::mixes)

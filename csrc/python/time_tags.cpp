@@ -58,7 +58,7 @@ void bind_place(py::module_& module) {
              py::arg("lines"), py::arg("planes"), py::arg("warp"), py::arg("counts").noconvert());
 }
 
-const Binding binding([](py::module_& module) {
+const Binding time_tags_binding([](py::module_& module) {
   module.def("survey_records", &survey, py::arg("layout"), py::arg("records"),
              py::arg("marker_bits"), py::arg("clock"), py::arg("curves").noconvert());
   bind_place<std::uint16_t>(module);

@@ -4,7 +4,7 @@
 
 namespace flimfast::python {
 
-static const Binding tv([](py::module_& module) {
+static const Binding tv_binding([](py::module_& module) {
   Struct<TvArgs>(module, "TvArgs")
       .field("spectra", &TvArgs::spectra)
       .field("precision", &TvArgs::precision)

@@ -4,7 +4,7 @@
 
 namespace flimfast::python {
 
-static const Binding binding([](py::module_& module) {
+static const Binding weighted_sum_binding([](py::module_& module) {
   using Args = WeightedSumArgs;
   Struct<Args>(module, "WeightedSumArgs")
       .field("counts", &Args::counts)

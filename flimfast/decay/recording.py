@@ -88,7 +88,7 @@ def counts_and_timing(
     data: Array | Recording, timing: Timing | None
 ) -> tuple[Array, Timing, dict[str, Any]]:
     """Return the decays of an array or a one-channel `Recording`, and the options it brings."""
-    brought = {}
+    counts, brought = data, {}
     if isinstance(data, Recording):
         if "C" in data.dims:
             raise InputError(
@@ -96,7 +96,7 @@ def counts_and_timing(
             )
         if data.metadata.get("domain") == "frequency":
             raise InputError("These are phase steps, not decays. Use ff.read_phasor.")
-        data, timing, brought = data.counts, timing or data.timing, {"channel": data.channels[0]}
+        counts, timing, brought = data.counts, timing or data.timing, {"channel": data.channels[0]}
     if timing is None:
         raise InputError("An array has no timing. Give ff.Timing(bin_width, period), in ns.")
-    return as_numbers(data, "counts"), timing, brought
+    return as_numbers(counts, "counts"), timing, brought

@@ -77,7 +77,7 @@ class _Replayed:
 
     def __init__(self, step: Callable[[list[Tensor]], Tensor], batch: list[Tensor]) -> None:
         self.batch = [part.clone() for part in batch]
-        aside = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        aside = torch.cuda.Stream()
         aside.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(aside):
             for _ in range(2):  # cuDNN picks its kernels here, which it cannot do in a capture

@@ -42,10 +42,10 @@ def compile_entry(file, entry):
     library = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:24]}.so"
     if not library.exists():
         partial = library.with_suffix(f".{os.getpid()}")
-        flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique -x c++".split()
+        flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-fno-gnu-unique"]
         checks = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
         subprocess.run(
-            ["g++", *flags, *checks, "-", "-o", partial], input=source.encode(), check=True
+            ["g++", *flags, *checks, "-xc++", "-", "-o", partial], input=source.encode(), check=True
         )
         partial.replace(library)
     launch = ctypes.CDLL(str(library)).launch
@@ -61,7 +61,7 @@ def compile_entry(file, entry):
 
 
 class ShimDevice(Device):
-    """A GPU of two multiprocessors with the 64 KB of shared memory of sm_75, the smallest served."""
+    """A GPU of two multiprocessors with sm_75's 64 KB of shared memory, the least served."""
 
     name = "cuda"
     cuda = True

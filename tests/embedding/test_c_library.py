@@ -16,6 +16,7 @@ from flimfast.backend.devices import Device
 from flimfast.backend.tv import solve_tv
 from flimfast.decay.simulate import gaussian_decays, gaussian_irf
 
+pytestmark = pytest.mark.compiles
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "embed_c"
 TIMING, BINS = ff.Timing(0.05, 12.5), 200
 MAPS = "lifetimes lifetime_errors fractions mean_lifetime intensity background chi2 status"
