@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from itertools import pairwise
@@ -208,7 +209,9 @@ class ReconstructPlan:
             return None
         from flimfast.singlepixel import networks
 
-        if self.method == "auto" and model is None and networks.availability(self.device):
+        missing = networks.availability(self.device)
+        if missing and self.method == "auto" and model is None:
+            warnings.warn(f'method="auto" uses tv alone. {missing}', stacklevel=2)
             return None
         return networks.load("net" if self.method == "auto" else self.method, self.device, model)
 

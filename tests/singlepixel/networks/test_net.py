@@ -171,6 +171,12 @@ def test_cuda_never_falls_back_to_the_cpu(monkeypatch, listed, cause):
         Session(SHIPPED, SimpleNamespace(xp=cupy, threads=1))
 
 
+def test_auto_says_when_the_network_cannot_run(monkeypatch, glyphs):
+    monkeypatch.setattr(networks, "availability", lambda device: "No CUDA provider.")
+    with pytest.warns(UserWarning, match="No CUDA provider"):
+        assert reconstruct(QUICK, glyphs[0][:1], "auto").method == "tv"
+
+
 @pytest.mark.gpu
 def test_the_gpu_agrees_with_the_cpu(gpu, glyphs):
     if reason := networks.availability(gpu):
