@@ -46,9 +46,13 @@ def compare(benchmark, timed, figures):
     The ratio is the peer's best time over ours. The two take turns, so both meet the same machine.
     A slow peer may be given `peer_share` of the work, and its time is scaled up.
     """
+    recorded = []
 
     def run(work, ours, peer=None, peer_name="", target=None, peer_share=1.0):
         first = [seconds(call) for call in (ours, peer) if call is not None]
+        if not recorded:  # pytest-benchmark takes one callable from each case.
+            recorded.append(work)
+            benchmark.pedantic(ours, rounds=5 if first[0] < 0.2 else 1)
         if not timed:
             return None
         peer_times = []
@@ -69,8 +73,6 @@ def compare(benchmark, timed, figures):
         for _ in range(rounds):
             our_times.append(our_turn())
             peer_turn()
-        if benchmark.stats is None:
-            benchmark.pedantic(ours, rounds=min(rounds, 5) if first[0] < 0.2 else 1)
         row = {"work": work, "seconds": min(our_times), "at_least": target}
         if peer is not None:
             peer_seconds = min(peer_times) / peer_share

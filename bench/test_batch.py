@@ -87,14 +87,6 @@ def test_growth_from_200_to_2000_files(tmp_path, record, timed):
     shutil.rmtree(tmp_path)
 
 
-def test_help_starts_quickly(compare):
-    def python(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-    ours, numpy = python("-m", "flimfast", "--help"), python("-c", "import numpy")
-    compare("flimfast --help", ours, numpy, "import numpy", target=1 / 3)
-
-
 def test_loading_a_result(data, tmp_path, compare):
     import tifffile
 

@@ -260,12 +260,14 @@ void run_fit(const FitArgs& args, const Cpu& given) {
   const int batch_tiles =
       std::clamp<Index>((2 << 20) / tile_bytes, 1, args.precise ? 1 : kFitBatchTiles);
   const Index tile_cost = Index(args.bins) * args.components * args.components * args.components;
-  // A range is worth starting a thread for. Longer ones fill the lanes where few pixels are bright.
-  const Index shortest =
+  const Index worth_a_thread =
       std::min(lanes, args.group_pixels) * std::max<Index>(1, (1 << 12) / tile_cost);
+  cpu.threads = std::clamp<Index>(args.pixels / worth_a_thread, 1, cpu.threads);
+  // Short ranges let a thread that starts late take less. Long ones fill the lanes where few pixels
+  // are bright, and give the slow pixels company.
   const Index share = args.pixels / (cpu.threads * lanes);
-  const Index grain =
-      std::max(shortest, std::max(std::min<Index>(share, batch_tiles), share / 32) * lanes);
+  const Index tiles = std::max(std::clamp<Index>(share / 4, 1, batch_tiles), share / 32);
+  const Index grain = cpu.threads == 1 ? args.pixels : std::min(lanes, args.group_pixels) * tiles;
   parallel_for(cpu, args.pixels, grain, (batch_tiles + 2) * tile_bytes,
                [&](Index begin, Index end, void* workspace) {
                  FF_FOR_TARGET(cpu, fit_range)(args, begin, end, batch_tiles, workspace);

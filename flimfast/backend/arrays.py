@@ -52,13 +52,11 @@ def as_numbers(values: object, name: str, axes: int = 1) -> Array:
 
 def check_output(out: Array, shape: tuple[int, ...], dtype: Any, like: Array, name: str) -> None:
     """Refuse an output array that a kernel could not fill safely."""
-    if not (
-        isinstance(out, array_module(like).ndarray)
-        and out.shape == shape
-        and out.dtype == dtype
-        and out.flags.c_contiguous
-        and (on_gpu(out) or (out.flags.writeable and out.flags.aligned))
-    ):
+    if isinstance(out, np.ndarray):
+        usable = out.flags.carray and not on_gpu(like)
+    else:
+        usable = on_gpu(out) and on_gpu(like) and out.flags.c_contiguous
+    if not (usable and out.shape == shape and out.dtype == dtype):
         raise InputError(
             f"{name} must be a writable, C-contiguous {np.dtype(dtype)} array of shape {shape}, "
             "on the same device as the input."

@@ -48,7 +48,7 @@ class Device:
     def __init__(self, threads: int | None = None, target: str = "") -> None:
         if threads is None:
             threads = usable_cores()
-        if not isinstance(threads, Integral) or threads < 1:
+        if not isinstance(threads, (int, Integral)) or threads < 1:
             raise InputError(f"threads must be a whole number from 1 up, not {threads!r}.")
         self.threads: int = min(int(threads), 1024)
         try:

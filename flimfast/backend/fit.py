@@ -113,13 +113,14 @@ class FitKernel:
             raise InputError(str(error)) from None
         self._args: dict[object, Any] = {}
         self._linear_terms = 2 if scatter or blank is not None else 0
-        self._maps: dict[str, tuple[int, ...]] = {
+        axes: dict[str, tuple[int, ...]] = {
             **dict.fromkeys(("lifetimes", "lifetime_errors", "fractions"), each),
             **dict.fromkeys(("mean_lifetime", "intensity_weighted_lifetime", "intensity"), ()),
             **dict.fromkeys(("background", "chi2", "status"), ()),
             **({"scatter": ()} if scatter else {}),
             **({} if blank is None else {"blank": ()}),
         }
+        self._maps = {name: (axes[name], DTYPES[0 if name == "status" else 3]) for name in axes}
 
     def _setting(
         self,
@@ -139,10 +140,7 @@ class FitKernel:
         return array
 
     def _layout(self, details: bool, curves: bool) -> dict[str, tuple[tuple[int, ...], Any]]:
-        layout: dict[str, tuple[tuple[int, ...], Any]] = {
-            name: (axes, np.uint8 if name == "status" else np.float32)
-            for name, axes in self._maps.items()
-        }
+        layout: dict[str, tuple[tuple[int, ...], Any]] = dict(self._maps)
         if details:
             size = 2 * self.components + 1 + self._linear_terms
             ranks = {"deviance": 0, "parameters": 1, "gradient": 1, "information": 2}

@@ -34,7 +34,7 @@ class Rows:
         self.beside = [self._merged(extra) for extra in beside]
 
     def _merged(self, array: Array) -> Array:
-        if array is None or isinstance(array, range):
+        if self.batch_axes == 1 or array is None or isinstance(array, range):
             return array
         return array.reshape(self.count, *array.shape[self.batch_axes :])
 

@@ -126,6 +126,8 @@ def test_calls_leave_no_objects_behind(kind):
     def blocks_after(calls):
         for _ in range(calls):
             work.plan(work.counts, out=out)
+        # The interpreter keeps up to 4,096 names that C code has looked up, which is no leak.
+        sys._clear_type_cache()
         gc.collect()
         return sys.getallocatedblocks()
 
