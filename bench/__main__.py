@@ -13,6 +13,7 @@ from bench.figures import describe, slowdowns
 from bench.manual import publish
 
 ROOT = Path(__file__).parents[1]
+LIBRARIES = "OMP", "OPENBLAS", "MKL", "NUMBA"  # whose threads a peer might use
 app = typer.Typer(add_completion=False, help=__doc__)
 
 
@@ -20,7 +21,7 @@ def measure(saved, selection):
     """Return pytest's exit status, which is 1 for a missed target too."""
     saved.parent.mkdir(parents=True, exist_ok=True)
     saved.unlink(missing_ok=True)
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    one_thread = dict.fromkeys((f"{name}_NUM_THREADS" for name in LIBRARIES), "1")
     command = ["pytest", "-q", "bench", "-k", selection, f"--figures={saved.resolve()}"]
     timings = saved.resolve().with_suffix(".timings.json")
     command += ["--benchmark-quiet", f"--benchmark-json={timings}"]

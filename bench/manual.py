@@ -49,10 +49,12 @@ def chart(rows, path):
     )
     figure = Figure(figsize=(10, 0.42 * len(rows) + 1), layout="constrained")
     axes = figure.add_subplot()
-    labels = [f"{row['work']}\nbeside {row['peer']}" for row in rows]
-    bars = axes.barh(labels, [row["value"] - 1 for row in rows], left=1, color="#2a6f97")
-    axes.bar_label(bars, [f"{number(row['value'])}x" for row in rows], padding=4)
+    labels = [f"{row['work']}\nbeside {row['peer']}".replace("`", "") for row in rows]
+    axes.barh(labels, [row["value"] - 1 for row in rows], left=1, color="#2a6f97")
     targets = [row["at_least"] for row in rows]
+    for place, row in enumerate(rows):
+        end = 1.06 * max(row["value"], row["at_least"])
+        axes.text(end, place, f"{number(row['value'])}x", va="center")
     axes.scatter(targets, labels, marker="|", s=220, color="#f4a259", label="Target", zorder=3)
     axes.set(xscale="log", xlim=(1, 3 * rows[-1]["value"]), xlabel="Times as fast")
     axes.margins(y=0.01)

@@ -112,7 +112,9 @@ def test_two_threads(compare, timed):
     )
 
 
-@pytest.mark.parametrize(("side", "bins"), [(32, 256), (301, 133), (128, 1024), (64, 4096), (2048, 64)])
+@pytest.mark.parametrize(
+    ("side", "bins"), [(32, 256), (301, 133), (128, 1024), (64, 4096), (2048, 64)]
+)
 def test_other_sizes(compare, timed, side, bins):
     timing = ff.Timing(12.5 / bins, 12.5)
     counts, irf = image(side if timed else 32, 1, timing, bins), gaussian_irf(timing, bins)
