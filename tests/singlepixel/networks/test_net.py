@@ -174,7 +174,8 @@ def test_cuda_never_falls_back_to_the_cpu(monkeypatch, listed, cause):
 def test_auto_says_when_the_network_cannot_run(monkeypatch, glyphs):
     monkeypatch.setattr(networks, "availability", lambda device: "No CUDA provider.")
     with pytest.warns(UserWarning, match="No CUDA provider"):
-        assert reconstruct(QUICK, glyphs[0][:1], "auto").method == "tv"
+        plan = ff.ReconstructPlan(QUICK.timing, QUICK.patterns, QUICK.bins, QUICK.irf)
+    assert plan(glyphs[0][:1]).method == "tv"
 
 
 @pytest.mark.gpu
