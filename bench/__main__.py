@@ -14,6 +14,9 @@ from bench.manual import publish
 ROOT = Path(__file__).parents[1]
 LIBRARIES = "OMP", "OPENBLAS", "MKL", "NUMBA"  # whose threads a peer might use
 FILE = click.Path(dir_okay=False, path_type=Path)
+# Among hundreds of ratios some fall by chance, or with the place of an array in memory. A real
+# slowdown shows in every new process.
+ATTEMPTS = 6
 app = click.Group(help=__doc__)
 
 
@@ -57,16 +60,19 @@ def table(saved):
 @click.option("--only", default="", help="Choose cases, as pytest's -k does.")
 def compare(saved, tolerance, only):
     """Run the benchmarks, and fail where a ratio has fallen."""
-    before, fresh = read(saved)["figures"], ROOT / "build/bench-compared.json"
-    broken = measure(fresh, "bench", "-k", only) not in (0, MISSED_TARGET)
-    slower = slowdowns(before, read(fresh)["figures"], tolerance)
-    if slower:  # Among hundreds of ratios a few fall by chance, so a fall must come twice.
-        measure(fresh, *{new["case"] for _, new in slower})
-        slower = slowdowns([old for old, _ in slower], read(fresh)["figures"], tolerance)
+    before, fresh = read(saved), ROOT / "build/bench-compared.json"
+    selection = "bench", "-k", only
+    for _ in range(ATTEMPTS):
+        if measure(fresh, *selection) not in (0, MISSED_TARGET):
+            sys.exit("The benchmarks did not all run.")
+        if not (slower := slowdowns(before, read(fresh), tolerance)):
+            break
+        before["figures"] = [old for old, _ in slower]
+        selection = {new["case"] for _, new in slower}
     for old, new in slower:
         print(f"Slower: {describe(new)}, from {old['value']:.3g}x")
     print(f"{len(slower)} ratio(s) fell by more than {tolerance:.0%}.")
-    sys.exit(1 if slower or broken else 0)
+    sys.exit(1 if slower else 0)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import platform
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bench.figures import MISSED_TARGET, describe, misses_target
@@ -98,6 +99,12 @@ def record(timed, figures):
 
 def pytest_addoption(parser):
     parser.addoption("--figures", type=Path, help="save the figures and the hardware as JSON")
+
+
+def pytest_sessionstart():
+    # glibc maps large blocks afresh, with a fault for each page, until one as large has been freed.
+    # Without this, a case would take another time alone than after the others.
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def hardware():

@@ -41,9 +41,17 @@ def describe(row):
 
 
 def slowdowns(before, after, tolerance):
-    """Return the pairs of rows whose ratio to the peer fell by more than this share."""
-    earlier = {(row["work"], row["peer"]): row for row in before if "peer" in row}
-    pairs = ((earlier.get((row["work"], row.get("peer"))), row) for row in after)
+    """Return the pairs of rows of two runs whose ratio to the peer fell by more than this share.
+
+    On the same hardware the times can be compared too, and a peer that got quicker is no slowdown.
+    """
+    earlier = {(row["work"], row["peer"]): row for row in before["figures"] if "peer" in row}
+    pairs = ((earlier.get((row["work"], row.get("peer"))), row) for row in after["figures"])
+    least = 1 + tolerance / 2 if before["hardware"] == after["hardware"] else 0
     return [
-        (old, new) for old, new in pairs if old and new["value"] < (1 - tolerance) * old["value"]
+        (old, new)
+        for old, new in pairs
+        if old
+        and new["value"] < (1 - tolerance) * old["value"]
+        and new["seconds"] > least * old["seconds"]
     ]

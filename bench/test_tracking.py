@@ -1,12 +1,23 @@
 """The checks that hold figures to their targets and to an earlier run can fail."""
 
+import pytest
+
 from bench.figures import misses_target, slowdowns
 
 
-def test_a_fallen_ratio_is_found():
-    before = [{"work": work, "peer": "SciPy", "value": 10.0} for work in "abc"]
-    after = [row | {"value": value} for row, value in zip(before, (7.9, 8.1, 20), strict=True)]
-    assert [new["work"] for _, new in slowdowns(before, after, 0.2)] == ["a"]
+def run(hardware, *times):
+    rows = [
+        {"work": work, "peer": "SciPy", "seconds": ours, "value": theirs / ours}
+        for work, (ours, theirs) in zip("abcd", times, strict=True)
+    ]
+    return {"hardware": hardware, "figures": rows}
+
+
+@pytest.mark.parametrize(("hardware", "slower"), [("same", ["a"]), ("another", ["a", "d"])])
+def test_a_fallen_ratio_is_found(hardware, slower):
+    before = run("same", *[(1, 10)] * 4)
+    after = run(hardware, (1.27, 10), (1.23, 10), (2, 20), (1, 5))
+    assert [new["work"] for _, new in slowdowns(before, after, 0.2)] == slower
 
 
 def test_a_missed_target_is_found():
