@@ -83,3 +83,19 @@ def is_plain(array: Array, dtype: np.dtype[Any]) -> bool:
     """Say whether a kernel for `dtype` can read this array where it lies."""
     flags = array.flags
     return bool(array.dtype == dtype and flags.c_contiguous and getattr(flags, "aligned", True))
+
+
+def checked_counts(counts: Array, bins: int) -> Array:
+    """Return the counts for a plan of this many bins."""
+    counts = as_numbers(counts, "counts")
+    if counts.shape[-1] != bins:
+        raise InputError(
+            f"The plan is for {bins} bins, but the counts have the shape {counts.shape}. "
+            "Time must be the last axis."
+        )
+    return counts
+
+
+def stored_order(array: Array) -> list[int]:
+    """Return the axes as they lie in memory, the outermost first."""
+    return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])

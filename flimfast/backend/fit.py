@@ -12,7 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flimfast.backend import _core
-from flimfast.backend.arrays import DTYPES, Array, array_module, as_numbers, check_output, on_gpu
+from flimfast.backend.arrays import (
+    DTYPES,
+    Array,
+    array_module,
+    as_numbers,
+    check_output,
+    checked_counts,
+    on_gpu,
+)
 from flimfast.backend.devices import Device, Launch, select_device
 from flimfast.backend.operands import ceil_div
 from flimfast.errors import InputError
@@ -212,7 +220,7 @@ class FitKernel:
         Negative counts under the Poisson estimator raise `InputError`. In a CuPy array they only
         get their status, because looking would make the caller's stream wait.
         """
-        counts = as_numbers(counts, "counts")
+        counts = checked_counts(counts, self.bins)
         shape = counts.shape[:-1]
         self._check(counts, binning)
         device = self.device
@@ -261,11 +269,6 @@ class FitKernel:
         return maps
 
     def _check(self, counts: Array, binning: int) -> None:
-        if counts.shape[-1] != self.bins:
-            raise InputError(
-                f"The fit was set up for {self.bins} bins, but the counts have the shape "
-                f"{counts.shape}. Time must be the last axis."
-            )
         if self.groups is not None and counts.shape[:-1][:1] != (self.groups,):
             raise InputError(f"The counts must begin with an axis of {self.groups} groups.")
         if not isinstance(binning, int | np.integer) or not 0 <= binning <= MOST_BINNING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,12 +92,6 @@ def search(
         sorted(p.parent.resolve() / p.name for real, p in unique.items() if real not in serving),
         sorted(path for path in left_out if os.path.realpath(path) not in accounted),
     )
-
-
-def listed(paths: Sequence[Path]) -> str:
-    """Return the first few names, and how many more there are."""
-    more = f" and {len(paths) - 8} more" if len(paths) > 8 else ""
-    return ", ".join(path.name for path in paths[:8]) + more
 
 
 def _is_pattern(path: Path) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from flimfast.backend.devices import select_device
 from flimfast.batch.features import FeaturesJob
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 from flimfast.io.decay_stacks import read_decays, stack_path
 from flimfast.io.tables import read_table
 from flimfast.regression import columns
@@ -83,7 +83,7 @@ def _predict_table(model: Model, path: Path) -> pd.DataFrame:
 def _predict_recording(model: Model, path: Path, job: FeaturesJob) -> pd.DataFrame:
     settings = model.settings
     if others := [name for name in model.features if not columns.is_decay_feature(name)]:
-        raise InputError(f"The model also needs {columns.listing(others)}. Give it a table.")
+        raise InputError(f"The model also needs {listing(others)}. Give it a table.")
     if settings.bin_width is None or settings.bins is None:
         raise InputError(
             "The model's table had no columns bin_width and bins, so its features cannot be "
@@ -110,7 +110,7 @@ def _own_channel(recording: Recording, channel: int | None) -> Recording:
         return recording
     if channel is None or channel not in recording.channels:
         raise InputError(
-            f"It has channels {columns.listing(recording.channels)}. Choose one with --channel."
+            f"It has channels {listing(recording.channels)}. Choose one with --channel."
         )
     return recording.select_channel(channel)
 

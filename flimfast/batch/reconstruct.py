@@ -146,10 +146,10 @@ class ReconstructJob(Job):
         return Patterns(size, every.index[:count]), ({"order": order} if order else {}), notes
 
     def _irf(self, data: Measurement, channel: int) -> IrfLike | None:
-        if self.irf is None or data.timing is None:
-            stored: IrfLike | None = data.metadata.get("irf")
-            return stored
-        like = Recording(np.zeros(data.counts.shape[-1]), ("H",), data.timing, (channel,))
+        if data.timing is None:
+            return None
+        curve = np.zeros(data.counts.shape[-1])
+        like = Recording(curve, ("H",), data.timing, (channel,), data.metadata)
         return response_for(like, self.irf, self.reference_lifetime)
 
     def _dark(self, data: Measurement, channel: int) -> NDArray[Any] | None:

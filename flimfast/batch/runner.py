@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 from flimfast import __version__
 from flimfast.batch import provenance, summary
 from flimfast.batch.folder import OutputFolder
-from flimfast.batch.inputs import Source, as_sources, listed, require_some, search
+from flimfast.batch.inputs import Source, as_sources, require_some, search
 from flimfast.batch.job import PLACE_SETTINGS, Job
 from flimfast.batch.local import LocalPool
 from flimfast.batch.progress import Event, Run
 from flimfast.batch.watch import changes
 from flimfast.batch.work import Current, Failure, Staged, Stray, Work
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 from flimfast.io.results import SavedResult, read_record
 
 T = TypeVar("T")
@@ -95,7 +95,8 @@ def run(
     for absent in (path for path in found.paths if watch and not path.exists()):
         tell(Event("note", text=f"There is nothing at {absent} yet."))
     if found.left_out:
-        text = f"Not taken, as they lie beside instrument files: {listed(found.left_out)}."
+        names = listing(path.name for path in found.left_out)
+        text = f"Not taken, as they lie beside instrument files: {names}."
         tell(Event("note", text=f"{text} Name them to analyse them."))
     with OutputFolder(job.folder(output)) as folder:
         if folder.path != output and not folder.is_free(output):
@@ -181,7 +182,8 @@ class _Runner:
                 self._summarise()
                 refresh = began + max(_REFRESH_SECONDS, 20 * (time.monotonic() - began))
         if strays and self._states:
-            text = f"Not taken, as they hold no measurement: {listed(sorted(strays))}."
+            names = listing(path.name for path in sorted(strays))
+            text = f"Not taken, as they hold no measurement: {names}."
             self.tell(Event("note", text=text))
         elif strays:
             self.tell(Event("start", count=len(strays)))

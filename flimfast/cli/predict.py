@@ -9,7 +9,7 @@ from flimfast.cli import console
 from flimfast.cli.declaring import Option
 from flimfast.cli.features import Cells
 from flimfast.cli.options import Device, Files, Threads, with_reading
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 
 _SHOWN = ("file", "line", "region", "prediction", "lower", "upper", "outside_features")
 _SHOWN_FEATURES = 3
@@ -83,8 +83,6 @@ def _check_output(output: Path) -> None:
 
 
 def _show(rows: list[dict[str, Any]], title: str, coverage: float | None) -> None:
-    from flimfast.regression.columns import listing
-
     shown = [name for name in _SHOWN if any(name in row for row in rows)]
     for row in rows:
         row["outside_features"] = listing(row["outside_features"].split(), _SHOWN_FEATURES)

@@ -112,14 +112,3 @@ def checked_bins(timing: Timing, bins: int, analysis: str) -> int:
             "Time must be the last axis."
         )
     return int(bins)
-
-
-def checked_counts(counts: Array, bins: int) -> Array:
-    """Return the counts for a plan of this many bins."""
-    counts = as_numbers(counts, "counts")
-    if counts.shape[-1] != bins:
-        raise InputError(
-            f"The plan is for {bins} bins, but the counts have the shape {counts.shape}. "
-            "Time must be the last axis."
-        )
-    return counts

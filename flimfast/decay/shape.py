@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,17 @@ class Rise(NamedTuple):
 def median(values: Curve) -> float:
     """The upper median. ``np.median`` costs ten times as much on short curves."""
     return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def occupied_span(curve: NDArray[Any]) -> tuple[int, int]:
+    """The first and the last bin that is not zero, or -1 twice."""
+    occupied = (curve != 0).tobytes()
+    return occupied.find(1), occupied.rfind(1)
+
+
+def log_spaced(first: float, last: float, count: int) -> Curve:
+    """``np.geomspace``, whose checks take longer than a small transform."""
+    return first * (last / first) ** (np.arange(count) / (count - 1))
 
 
 def running_sum(curve: Curve, width: int) -> Curve:

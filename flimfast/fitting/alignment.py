@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.decay.shape import Curve
+from flimfast.decay.shape import Curve, log_spaced
 
 _BACKGROUND_SHARES = np.array([0.02, 0.4, 0.95])[:, None, None]
 
@@ -31,7 +31,7 @@ def align(photons: Curve, fitted: NDArray[np.bool_], irf: Curve, period: float |
     bins = len(photons)
     cycle = 2 * bins if period is None else min(round(period), 2 * bins)
     counted = np.fft.rfft(np.stack([photons * fitted, fitted]), cycle)
-    lifetimes = np.geomspace(max(0.5, 0.3 / irf.max()), bins / 2, 5)
+    lifetimes = log_spaced(max(0.5, 0.3 / irf.max()), bins / 2, 5)
     delay = np.exp(-2j * np.pi * np.arange(cycle // 2 + 1) / cycle)
     survival = np.exp(-1 / lifetimes)[:, None]
     spectra = np.fft.rfft(irf, cycle) * (1 - survival) / (1 - survival * delay)

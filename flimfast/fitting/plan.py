@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from flimfast.backend.arrays import Array, array_module, as_numbers, on_gpu, to_host
+from flimfast.backend.arrays import Array, array_module, as_numbers, checked_counts, on_gpu, to_host
 from flimfast.backend.devices import Device, select_device
 from flimfast.backend.fit import Status
 from flimfast.backend.pool import pool_decays
 from flimfast.decay.irf import IrfLike, blank_curve, finer_irf
-from flimfast.decay.recording import checked_bins, checked_counts, counts_and_timing
+from flimfast.decay.recording import checked_bins, counts_and_timing
 from flimfast.decay.shape import Curve, find_rise
 from flimfast.decay.timing import Timing
 from flimfast.decay.window import valid_bins

@@ -98,4 +98,4 @@ class Fit:
         return to_html(self)
 
 
-_ARRAYS = [field.name for field in fields(Fit) if str(field.type).startswith("Array")]
+_ARRAYS = [field.name for field in fields(Fit) if field.name not in ("calibration", "notes")]

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from flimfast.backend.fit import model_decays
-from flimfast.decay.shape import Curve
+from flimfast.decay.shape import Curve, log_spaced
 from flimfast.fitting.pooled import SHIFT, PooledSearch, Trial
 
 # A further component must lower the deviance by more than chance does once in a thousand times,
@@ -61,7 +61,7 @@ def likeliest_echo(search: PooledSearch, trial: Trial, delays: slice) -> tuple[i
     A copy counts only as far as other lifetimes, a shift or background could not stand in for it.
     """
     signal, instrument = trial.curve - trial.background, trial.instrument
-    lifetimes = np.geomspace(trial.lifetimes.min() / 3, trial.lifetimes.max() * 2, 7)
+    lifetimes = log_spaced(trial.lifetimes.min() / 3, trial.lifetimes.max() * 2, 7)
     width, period = search.timing.bin_width, search.period(instrument)
     others = model_decays(search.placed(instrument), width, period, lifetimes)
     weights = search.fitted / np.sqrt(trial.curve.clip(0.5))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flimfast.decay.shape import occupied_span
 from flimfast.io.sums import SAMPLE, pooled, profile
 
 _GROUPS = 24
@@ -19,8 +20,7 @@ _RAYLEIGH = 12.0  # noise alone passes with a chance of exp(-12)
 
 def signal_photons(curve: NDArray[Any]) -> float:
     """Return the photons above a curve's floor, or 0 where noise explains all of its shape."""
-    occupied = (curve != 0).tobytes()
-    first, last = occupied.find(1), occupied.rfind(1)
+    first, last = occupied_span(curve)
     if first < 0:
         return 0.0
     # The converter's limits zero both ends of a curve, and distort the bins beside them.

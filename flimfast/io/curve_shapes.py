@@ -9,6 +9,8 @@ from operator import sub
 import numpy as np
 from numpy.typing import NDArray
 
+from flimfast.decay.shape import occupied_span
+
 NO_PULSE, PULSE, DECAY = range(3)
 
 _POINTS = 40
@@ -42,8 +44,7 @@ def curve_shape(curve: NDArray[np.float64]) -> int:
 
 def _from_the_peak(curve: NDArray[np.float64]) -> list[float]:
     """Merge a curve into under 80 points. For so few, lists are quicker than arrays."""
-    occupied = (curve != 0).tobytes()
-    first, last = occupied.find(1), occupied.rfind(1)
+    first, last = occupied_span(curve)
     if 2 * (last - first) > curve.size:
         curve = curve[first : last + 1]
     if (width := curve.size // _POINTS) > 1:

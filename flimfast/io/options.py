@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
 
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 
 Channels = int | str | Sequence[int] | None
 Frames = int | str | slice | Sequence[int] | None
@@ -46,7 +46,7 @@ class Options:
         """Return the numbers of the channels to read, out of those `present`."""
         for number in self.channels or ():
             if number not in present:
-                listed = ", ".join(map(str, present[:20])) + ", ..." * (len(present) > 20)
+                listed = listing(present, 20)
                 raise InputError(f"There is no channel {number}. The file has: {listed}.")
         return self.channels or present
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flimfast.backend.arrays import stored_order
 from flimfast.backend.devices import Device
 from flimfast.backend.pool import pool_decays, pool_groups
 
@@ -30,7 +31,7 @@ def pooled(counts: NDArray[Any]) -> NDArray[np.float64]:
 
 def _in_stored_order(counts: NDArray[Any]) -> NDArray[np.float64]:
     """Give the kernel the axes as they lie in memory, wherever the bins are among them."""
-    order = sorted(range(counts.ndim), key=lambda axis: -counts.strides[axis])
+    order = stored_order(counts)
     stored, place = counts.transpose(order), order.index(counts.ndim - 1)
     if place == counts.ndim - 1:
         return pool_decays(Device(1), stored).ravel()

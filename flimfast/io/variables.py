@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 from flimfast.io import units
 from flimfast.io.axes import MIN_BINS, letters
 from flimfast.io.contents import Contents
@@ -230,5 +230,4 @@ def _has_decay(_: str, variable: Variable) -> bool:
 
 
 def _listed(variables: Mapping[str, Variable]) -> str:
-    shown = [f"{name} {variable.shape}" for name, variable in variables.items()]
-    return ", ".join(shown[:12]) + ", ..." * (len(shown) > 12) or "no arrays"
+    return listing(f"{name} {one.shape}" for name, one in variables.items()) or "no arrays"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.jit import inlined, kernel, summing_kernel
+from flimfast.backend.jit import inlined, kernel
 from flimfast.phasors import background
 from flimfast.phasors._lanes import (
     LANES,
@@ -104,13 +104,32 @@ def _first_harmonic(
         _write(out, i + 1, two, share)
 
 
-@summing_kernel
-def _one_row(counts: NDArray[Any], weights: Floats, out: Floats) -> None:
-    for i in range(len(counts)):
-        total = np.float32(0)
-        for t in range(len(weights)):
-            total += np.float32(counts[i, t]) * weights[t]
-        out[i] = total
+@kernel
+def _four_rows(counts: NDArray[Any], packed: Floats, rows: NDArray[np.int64], out: Floats) -> None:
+    """Fill four further rows, which share the load of each count."""
+    bins = counts.shape[1]
+    for i in range(0, len(counts), 2):
+        at, sums = (i * bins, min(i + 1, len(counts) - 1) * bins), (zero(), zero(), zero())
+        last = zero()
+        for step in range((bins + STEP - 1) // STEP):
+            first = min(step * STEP, bins - STEP)
+            count = load_pair(counts, at[0] + first, at[1] + first)
+            sums = _weigh(count, packed, step, sums)
+            last = multiply_add(count, _weights(packed, step, 3), last)
+        one, two = fold_pairs((sums[0], sums[1], sums[2], last, sums[0], sums[1], sums[2], last))
+        for k in range(4):
+            out[rows[k], i], out[rows[k], i + 1] = one[k], two[k]
+
+
+@kernel
+def _short_decays(counts: NDArray[Any], weights: Floats, out: Floats) -> None:
+    """Fill all rows, from fewer bins than a vector holds."""
+    for row in range(len(weights)):
+        for i in range(len(counts)):
+            total = np.float32(0)
+            for t in range(counts.shape[1]):
+                total += np.float32(counts[i, t]) * weights[row, t]
+            out[row, i] = total
 
 
 @kernel
@@ -182,10 +201,12 @@ def transform_rows(
     sums, scratch = np.zeros((len(weights), _TILE), np.float32), np.empty((4, _TILE))
     for left in range(start, stop, _TILE):
         tile = counts[left : min(left + _TILE, stop)]
-        if counts.shape[1] >= STEP:
-            _first_harmonic(tile, packed, windows[0], windows[1], sums)
-        for row in others:
-            _one_row(tile, weights[row], sums[row])
+        if counts.shape[1] < STEP:
+            _short_decays(tile, weights, sums)
+        else:
+            _first_harmonic(tile, packed[0], windows[0], windows[1], sums)
+            for group in range(len(others)):
+                _four_rows(tile, packed[group + 1], others[group], sums)
         for i in range(len(tile)):
             if sums[INTENSITY, i] >= top:
                 most = tile[i, 0]

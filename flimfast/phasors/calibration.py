@@ -13,9 +13,10 @@ from flimfast.backend.arrays import Array, array_module, to_host
 from flimfast.backend.devices import Device
 from flimfast.backend.pool import pool_decays
 from flimfast.backend.weighted_sum import weighted_sum
+from flimfast.decay.shape import Curve
 from flimfast.fitting.calibration import Calibration
 from flimfast.phasors.coordinates import lifetime_phasor
-from flimfast.phasors.pixels import Curve, sorted_sample
+from flimfast.phasors.pixels import sorted_sample
 from flimfast.phasors.shared_background import probe_weights
 from flimfast.phasors.table import saturation
 from flimfast.phasors.weights import INTENSITY, LATE, SIGNAL, corrected_weights
@@ -34,8 +35,9 @@ def pooled_sample(device: Device, counts: Array) -> tuple[Array, Curve]:
         stride = int(thinning ** (1 / len(axes)) - 1) | 1
         strides = [min(stride, n // 8) if k in axes else 1 for k, n in enumerate(counts.shape)]
         grid = counts[tuple(slice(step // 2, None, step) for step in strides)]
-        if grid.nbytes <= 1 << 24:  # Both passes over it then read the cache.
-            # Gathered in the order of memory, which matters where time is not the inner axis.
+        if grid.nbytes <= 1 << 24 and not grid.flags.c_contiguous:
+            # Both passes then read the cache. It is gathered in the order of memory, which
+            # matters where time is not the inner axis.
             grid = array_module(grid).ascontiguousarray(grid.copy(order="K"))
         decay = pool_decays(device, grid, skip_saturated=True)[0]
         photons = decay.sum() - len(decay) * np.sort(decay)[len(decay) // 8]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from flimfast.phasors.pixels import Curve, Pixels, plain_pixels, read_only
+from flimfast.decay.shape import Curve
+from flimfast.phasors.pixels import Pixels, plain_pixels, read_only
 
 CLASSIC = ("li", "mean", "otsu", "triangle", "yen", "isodata")
 

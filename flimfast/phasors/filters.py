@@ -12,6 +12,7 @@ from flimfast.backend.devices import select_device
 from flimfast.backend.jit import run_slices
 from flimfast.errors import InputError
 from flimfast.phasors.coordinates import Image, Phasor, checked_mask, is_count, on_host
+from flimfast.phasors.pixels import read_only
 
 LARGEST_FILTER = 9
 
@@ -70,8 +71,7 @@ def _median(images: Image, size: int, threads: int) -> Image:
     from flimfast.phasors._filter_kernels import median_rows
 
     height, width = images.shape[-2:]
-    rows = np.ascontiguousarray(images).reshape(-1, width).view()
-    rows.flags.writeable = False  # One compiled signature serves both kinds of input.
+    rows = read_only(images).reshape(-1, width)
     out = np.empty_like(rows)
     work = partial(median_rows, rows, height, tuple(range(size)), out)
     run_slices(work, len(rows), threads, grain=1_500_000 // (width * size * size))

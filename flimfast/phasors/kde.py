@@ -9,9 +9,9 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flimfast.decay.shape import Curve
 from flimfast.errors import InputError
 from flimfast.phasors.pixels import (
-    Curve,
     Pixels,
     plain_pixels,
     quantisation_step,

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flimfast.decay.shape import Curve
 from flimfast.phasors.kde import smoothed_counts
-from flimfast.phasors.pixels import Curve, Mask, Pixels, read_only, sorted_sample, spread_sample
+from flimfast.phasors.pixels import Mask, Pixels, read_only, sorted_sample, spread_sample
 
 _ENOUGH = 1 << 17  # With fewer of a large image's pixels, chance would move the foot.
 _LEAST_BACKGROUND = 0.02  # A smaller share of the image is not taken for its background.

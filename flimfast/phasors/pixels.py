@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend.arrays import to_host
+from flimfast.decay.shape import Curve
 from flimfast.errors import InputError
 
-Curve = NDArray[np.float64]
 Pixels = NDArray[Any]
 Mask = NDArray[np.bool_]
 
@@ -45,13 +45,17 @@ def read_only(image: Pixels) -> Pixels:
     return flat
 
 
-def spread_sample(image: Pixels, least: int) -> Pixels:
-    """Return evenly spread pixels, no fewer than about `least`, or all."""
-    values = image.reshape(-1)
-    stride = max(len(values) // least, 1)
-    while math.gcd(stride, len(values)) > 1:  # Else it would take whole columns of an image.
+def spread_stride(pixels: int, least: int) -> int:
+    """Return the step that takes evenly spread pixels, no fewer than about `least`, or all."""
+    stride = max(pixels // least, 1)
+    while math.gcd(stride, pixels) > 1:  # Else it would take whole columns of an image.
         stride += 1
-    return values[::stride]
+    return stride
+
+
+def spread_sample(image: Pixels, least: int) -> Pixels:
+    """Return the pixels at `spread_stride`."""
+    return image.reshape(-1)[:: spread_stride(image.size, least)]
 
 
 def sorted_sample(image: Pixels, least: int = _SAMPLE) -> Curve:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from flimfast.backend.arrays import Array, array_module, check_output, on_gpu
+from flimfast.backend.arrays import Array, array_module, check_output, checked_counts, on_gpu
 from flimfast.backend.devices import Device, select_device
 from flimfast.decay.irf import IrfLike, Reference, reference_curve
-from flimfast.decay.recording import checked_bins, checked_counts
+from flimfast.decay.recording import checked_bins
+from flimfast.decay.shape import Curve
 from flimfast.decay.timing import Timing
 from flimfast.decay.window import valid_bins
 from flimfast.errors import InputError
@@ -27,7 +28,6 @@ from flimfast.phasors.coordinates import (
     checked_harmonic,
     lifetime_phasor,
 )
-from flimfast.phasors.pixels import Curve
 from flimfast.phasors.shared_background import before_calibration, find_background, guess_weights
 from flimfast.phasors.table import Table
 

@@ -8,15 +8,16 @@ import numpy as np
 
 from flimfast.backend.devices import Device
 from flimfast.backend.fit import FitKernel, model_decays
+from flimfast.decay.shape import Curve, log_spaced
 from flimfast.fitting.calibration import Calibration
 from flimfast.fitting.options import MOST_COMPONENTS
+from flimfast.fitting.significance import BY_CHANCE
 from flimfast.phasors.background import NEVER, Background, own_background
-from flimfast.phasors.pixels import Curve, spread_sample
-from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, log_spaced
+from flimfast.phasors.pixels import spread_stride
+from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE
 
 _MODEL_ERROR = 0.01  # The share of the photons by which the pooled fit's background may be wrong.
 _ENOUGH_PIXELS = 16_384  # They show how the background is shared out as well as all would.
-_GAIN = 14  # The fall in chi-square that proves one more component.
 _GUESS_PHOTONS = 2000  # The guess trades its bias against the noise of so many photons.
 
 
@@ -67,8 +68,8 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     usable = np.isfinite(sums[:, 0])
     sums = sums if usable.all() else sums[usable]
     brightness = float(sums[:, 0].sum(dtype=np.float64)) / max(len(sums), 1)
-    drawn = sums[spread_sample(np.arange(len(sums)), _ENOUGH_PIXELS)]
-    intensity, early, middle, late, ripple = np.array(drawn.T, np.float64, order="C")
+    drawn = np.array(sums[:: spread_stride(len(sums), _ENOUGH_PIXELS)].T, np.float64, order="C")
+    intensity, early, middle, late, ripple = drawn
     pixels, total = len(intensity), float(intensity.sum())
     prior = before_calibration(table, calibration)._replace(spread=0.0)
     if brightness <= 0:
@@ -92,7 +93,7 @@ def find_background(sums: Curve, table: Curve, calibration: Calibration) -> Back
     # Chosen by the other bins, so that noise in the windows does not make them look empty.
     rest = intensity - np.count_nonzero(table[LATE]) * (early + middle + late)
     dim = rest <= np.partition(rest, (pixels - 1) // 2)[(pixels - 1) // 2] + 1e-3
-    photons, first, second, last = np.array([intensity, early, middle, late]) @ dim / dim.sum()
+    photons, first, second, last = drawn[:4] @ dim.astype(np.float64) / dim.sum()
     dimness = 1 - photons / brightness
     if dimness > 0.05 and share > 0:
         noise = prior.noise / dim.sum()
@@ -147,7 +148,7 @@ def _pooled_background(calibration: Calibration) -> float:
     bins = int(calibration.fitted.sum())
     # With whole counts, chi-square says whether anything is left to explain.
     misfit = calibration.chi2 > 1 + math.sqrt(8 / bins) or (decay != np.rint(decay)).any()
-    if 0 < len(known) < MOST_COMPONENTS and misfit and _likely_gain(calibration) > _GAIN / 3:
+    if 0 < len(known) < MOST_COMPONENTS and misfit and _likely_gain(calibration) > BY_CHANCE / 3:
         count = len(known) + 1
         kernel = FitKernel(
             Device(1),
@@ -164,7 +165,7 @@ def _pooled_background(calibration: Calibration) -> float:
         )
         richer = kernel(decay[None])
         gain = (calibration.chi2 - richer["chi2"][0]) * bins / max(calibration.chi2, 1e-9)
-        if gain > _GAIN and np.isfinite(richer["background"][0]):
+        if gain > BY_CHANCE and np.isfinite(richer["background"][0]):
             level = float(richer["background"][0])
     return max(level, 0.0)
 

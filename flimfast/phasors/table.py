@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.arrays import COUNT_DTYPES, DTYPES, Array, is_plain
+from flimfast.backend.arrays import COUNT_DTYPES, DTYPES, Array, is_plain, stored_order
 from flimfast.backend.devices import Device
 from flimfast.backend.jit import run_slices
 from flimfast.backend.weighted_sum import WeightedSum
+from flimfast.decay.shape import Curve
 from flimfast.phasors.background import (
     Background,
     coordinate_scale,
@@ -22,7 +23,7 @@ from flimfast.phasors.background import (
     pixel_background,
 )
 from flimfast.phasors.coordinates import Image, Phasor
-from flimfast.phasors.pixels import Curve, read_only
+from flimfast.phasors.pixels import read_only
 from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, SIGNAL, STEP
 
 Outputs = tuple[Image, Image, Image]
@@ -44,8 +45,8 @@ class Table:
     weights, totals
         The rows, and the sum of each, which is what a flat background adds to it.
     packed, windows, others
-        For the CPU: the first harmonic's rows in the order of their use, the first step and the
-        number of steps of the windows, and the rows that this leaves to a plain loop.
+        For the CPU: the rows in fours, the first harmonic's first; the first step and the number
+        of steps of the windows; and the numbers of the rows in each further four.
     prior, guess, numbers
         The background, the weights of a lone pixel's guess at it or none, and both as one array.
     facts
@@ -61,13 +62,14 @@ class Table:
     ) -> None:
         self.weights = np.ascontiguousarray(weights, np.float32)
         self.totals = self.weights.sum(axis=1, dtype=np.float64)
-        self.packed = _packed(self.weights[[SIGNAL, FIRST_G, FIRST_G + 1, INTENSITY]])
         (early,) = weights[EARLY].nonzero()
         whole = len(early) and early[0] % STEP == 0 and len(early) % STEP == 0
         self.windows = (int(early[0]) // STEP, len(early) // STEP) if whole else (0, 0)
         left = [EARLY, MIDDLE, LATE] if len(early) and not whole else []
         left += range(FIRST_G + 2, len(weights))
-        self.others = np.array(left if weights.shape[1] >= STEP else range(len(weights)), np.int64)
+        fours = [SIGNAL, FIRST_G, FIRST_G + 1, INTENSITY, *left, *left[-1:] * (-len(left) % 4)]
+        groups = np.array(fours, np.int64).reshape(-1, 4)
+        self.packed, self.others = _packed(self.weights[groups]), groups[1:]
         self.prior = Background(*map(float, background))
         self.guess = () if guess is None else tuple(guess.tolist())
         self.numbers = np.array([*self.prior, *self.guess])
@@ -156,17 +158,20 @@ def _order_of_planes(counts: NDArray[Any]) -> list[int] | None:
         or counts.dtype not in DTYPES
     ):
         return None
-    order = sorted(range(counts.ndim), key=lambda axis: -counts.strides[axis])
+    order = stored_order(counts)
     return order if is_plain(counts.transpose(order), counts.dtype) else None
 
 
-def _packed(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Interleave rows a vector at a time, on cache lines. A last, part vector overlaps the rest."""
-    steps, rest = divmod(rows.shape[1], STEP)
-    padded = np.zeros((len(rows), (steps + 1) * STEP), np.float32)
-    padded[:, : steps * STEP] = rows[:, : steps * STEP]
-    padded[:, padded.shape[1] - rest :] = rows[:, steps * STEP :]
+def _packed(groups: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Interleave the rows of each group a vector at a time, on cache lines.
+
+    A last, part vector overlaps the rest.
+    """
+    steps, rest = divmod(groups.shape[2], STEP)
+    padded = np.zeros((*groups.shape[:2], (steps + 1) * STEP), np.float32)
+    padded[..., : steps * STEP] = groups[..., : steps * STEP]
+    padded[..., padded.shape[2] - rest :] = groups[..., steps * STEP :]
     memory = np.empty(padded.size + 16, np.float32)
     packed = memory[-memory.ctypes.data % 64 // 4 :][: padded.size]
-    packed[:] = padded.reshape(len(rows), -1, STEP).swapaxes(0, 1).ravel()
-    return packed
+    packed[:] = padded.reshape(*groups.shape[:2], -1, STEP).swapaxes(1, 2).ravel()
+    return packed.reshape(len(groups), -1)

@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend.fit import model_decays
+from flimfast.decay.shape import Curve, log_spaced
 from flimfast.fitting.calibration import Calibration
 from flimfast.phasors.coordinates import lifetime_phasor
-from flimfast.phasors.pixels import Curve
 
 # The table's rows. Three are the means of windows that give the background. The rows of g and s
 # follow for each harmonic.
@@ -82,11 +82,6 @@ def make_table(signal: Curve, waves: NDArray[Any], windows: Curve | float = 0.0)
     table[INTENSITY], table[EARLY:SIGNAL], table[SIGNAL] = 1, windows, signal
     table[FIRST_G::2], table[FIRST_G + 1 :: 2] = waves.real, waves.imag
     return table
-
-
-def log_spaced(first: float, last: float, count: int) -> Curve:
-    """Return `numpy.geomspace`, whose checks take longer than a small transform."""
-    return first * (last / first) ** (np.arange(count) / (count - 1))
 
 
 def _variance(rows: NDArray[Any], calibration: Calibration) -> float:

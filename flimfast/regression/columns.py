@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,10 +137,3 @@ def places(table: pd.DataFrame, positions: Iterable[int]) -> str:
     names = [str(table.index[position]) for position in positions]
     word = "line" if table.index.name == "line" else "row"
     return f"{word}{'s' * (len(names) > 1)} {listing(names)}"
-
-
-def listing(items: Iterable[object], most: int = 12) -> str:
-    """Join names for a message."""
-    names = list(map(str, items))
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 from flimfast.regression import columns
-from flimfast.regression.columns import fold, listing, places
+from flimfast.regression.columns import fold, places
 
 if TYPE_CHECKING:
     import pandas as pd

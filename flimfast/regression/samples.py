@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 from flimfast.regression import columns
-from flimfast.regression.columns import Floats, listing, places
+from flimfast.regression.columns import Floats, places
 
 MIN_ROWS = 10
 _MIN_TRAINING_ROWS = 8

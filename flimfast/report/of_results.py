@@ -69,9 +69,9 @@ def _fit(fit: Any) -> list[Panel]:
 
 
 def _phasor(phasor: Any, labels: Any) -> list[Panel]:
-    if not isinstance(phasor.harmonic, int):
-        phasor = phasor.select(phasor.harmonic[0])
-    intensity = to_host(phasor.intensity)
-    frequency = phasor.frequency and phasor.frequency * phasor.harmonic
+    from flimfast.phasors.clusters import plot_frequency
+
+    phasor = phasor.select()
+    intensity, frequency = to_host(phasor.intensity), plot_frequency(phasor)
     plot = panels.phasor(to_host(phasor.g), to_host(phasor.s), intensity, labels, frequency)
     return [panels.intensity(intensity), plot] if intensity.ndim > 1 else [plot]

@@ -30,7 +30,8 @@ from flimfast.singlepixel.solver import Solver
 if TYPE_CHECKING:
     from flimfast.fitting.calibration import Calibration
 
-_PUBLIC_ARRAYS = [field.name for field in fields(Reconstruction) if str(field.type)[:5] == "Array"]
+_NO_ARRAYS = "timing", "patterns", "irf_source", "_arrays", "_gain"
+_PUBLIC_ARRAYS = [field.name for field in fields(Reconstruction) if field.name not in _NO_ARRAYS]
 _CPU_WORK_BYTES, _GPU_WORK_BYTES = 24 << 20, 2 << 30
 _ALL_THREADS_BYTES = 256 << 20
 

@@ -15,7 +15,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from flimfast.errors import InputError
+from flimfast.errors import InputError, listing
 from flimfast.io import units
 from flimfast.io.contents import UNNAMED, Contents, NoMeasurement, StoredPhasor
 from flimfast.io.library_logs import complaints
@@ -127,7 +127,7 @@ def _chosen(series: list[Any], options: Options) -> int:
     else:
         places = [i for i, one in enumerate(series) if options.variable in (one.name, str(i))]
     if len(places) != 1:
-        listed = ", ".join(f"{one.name or i} {one.shape}" for i, one in enumerate(series[:12]))
+        listed = listing(f"{one.name or i} {one.shape}" for i, one in enumerate(series))
         raise InputError(f"The file has the series {listed}. Choose one with --variable.")
     return places[0]
 
