@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
 from flimfast.io import units
-from flimfast.io.axes import MIN_BINS, ORDER, given_axes, named_axes
+from flimfast.io.axes import ORDER, given_axes, named_axes
 from flimfast.io.channels import planes_without_decay
 from flimfast.io.contents import UNNAMED, Contents
 from flimfast.io.limits import in_shape
 from flimfast.io.options import Options
+from flimfast.io.time_axis import MIN_BINS
 
 
 def arrange(contents: Contents, options: Options) -> None:

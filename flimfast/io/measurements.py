@@ -14,12 +14,13 @@ from flimfast.backend.hadamard import natural_rows
 from flimfast.decay.timing import Timing
 from flimfast.errors import InputError
 from flimfast.io.arranging import choose_channels, choose_frames, drop_single_axes, timing_of
-from flimfast.io.axes import MIN_BINS, given_axes
+from flimfast.io.axes import given_axes
 from flimfast.io.contents import UNNAMED, Contents
 from flimfast.io.curve_shapes import DECAY, NO_PULSE, PULSE, curve_shape
 from flimfast.io.formats import AnyPath, load, opened
 from flimfast.io.options import Channels, Frames, Options, checked_options
 from flimfast.io.sums import pooled
+from flimfast.io.time_axis import MIN_BINS
 
 Layout = Literal["pairs", "signed", "grid"]
 
@@ -163,7 +164,7 @@ def _shapes(counts: NDArray[Any]) -> dict[int, int]:
         line = pooled(line[: len(line) // width * width].reshape(-1, width).T)
         line -= line.mean()
         smooth = line[1:] @ line[:-1] > min(0.5, 1 - 8 / len(line)) * (line @ line)
-        shapes[axis] = curve_shape(pooled(np.moveaxis(sizes, axis, -1))) if smooth else NO_PULSE
+        shapes[axis] = curve_shape(pooled(sizes.swapaxes(axis, -1))).kind if smooth else NO_PULSE
     return shapes or {0: NO_PULSE}
 
 

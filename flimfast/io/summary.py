@@ -66,7 +66,7 @@ def _arrange(contents: Contents, options: Options) -> str:
         failure = error
     named = "P" in (options.axes or stored.dims) or stored.variable in _PATTERN_VARIABLES
     timed = stored.bin_width or options.bin_width or options.axes or "H" in stored.dims
-    if named or (not timed and (failure or curve_shape(pooled(contents.counts)) == NO_PULSE)):
+    if named or (not timed and (failure or curve_shape(pooled(contents.counts)).kind == NO_PULSE)):
         with suppress(InputError):
             # Any bin width lets the measurement be arranged. It is not shown.
             found = measurement_of(stored, replace(options, bin_width=1e-6), None)

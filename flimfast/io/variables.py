@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from flimfast.errors import InputError, listing
 from flimfast.io import units
-from flimfast.io.axes import MIN_BINS, letters
+from flimfast.io.axes import letters
 from flimfast.io.contents import Contents
 from flimfast.io.curve_shapes import DECAY, curve_shape
 from flimfast.io.limits import check_array_size
 from flimfast.io.options import Options
 from flimfast.io.sums import profile
+from flimfast.io.time_axis import MIN_BINS
 
 IRF_NAME = re.compile(r"(?<![a-z])(irf|prompt|instrument.?response)(?![a-z])", re.IGNORECASE)
 
@@ -226,7 +227,7 @@ def _has_decay(_: str, variable: Variable) -> bool:
     check_array_size(variable.shape, variable.dtype)
     array = variable.load()
     axes = [axis for axis, length in enumerate(array.shape) if length >= MIN_BINS]
-    return any(curve_shape(profile(array, axis)) == DECAY for axis in axes)
+    return any(curve_shape(profile(array, axis)).kind == DECAY for axis in axes)
 
 
 def _listed(variables: Mapping[str, Variable]) -> str:

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import flimfast as ff
+from flimfast.decay.simulate import gaussian_decays
 from flimfast.io import describe, formats, limits, raw, read_image, read_irf
 from flimfast.io.sums import pooled
 from tests.io import writers
@@ -82,6 +83,34 @@ def test_cell_at_the_edge_is_not_taken_for_time(tmp_path):
     scene = 50 * np.exp(-x / 5 - (y - 8) ** 2 / 30) + 3 * (np.hypot(y - 25, x - 14) < 5)
     counts = np.random.default_rng(0).poisson(scene[..., None] * decay())
     np.save(tmp_path / "a.npy", counts.transpose(0, 2, 1))
+    assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
+
+
+@pytest.mark.parametrize("place", [0, 2])
+@pytest.mark.parametrize("shape", [(64, 64, 64), (48, 48, 256), (40, 56, 32), (64, 64, 16)])
+@pytest.mark.parametrize("lifetime", [0.01, 0.1])
+def test_light_that_fades_with_depth_is_not_taken_for_time(tmp_path, shape, place, lifetime):
+    random, (height, width, bins) = np.random.default_rng(0), shape
+    scene = np.exp(-4 * np.arange(height) / height)[:, None] * random.uniform(0.5, 1, width)
+    curve = gaussian_decays(lifetime, ff.Timing(1 / bins, 1), bins, 0.3, 0.08)
+    counts = random.poisson(1000 * scene[..., None] * curve)
+    np.save(tmp_path / "a.npy", np.moveaxis(counts, -1, place))
+    try:
+        found = ff.read(tmp_path / "a.npy", bin_width=0.1).counts
+    except ff.InputError as error:
+        found = str(error)
+    if isinstance(found, str):  # The fading is an exact exponential, so only a square settles it.
+        assert "could each be time" in found
+        assert shape != (48, 48, 256)
+    else:
+        assert_array_equal(found, counts)
+
+
+@pytest.mark.parametrize("shape", [(40,), (20, 30), (32, 32), (3, 16, 16)])
+def test_decays_that_begin_at_their_peak(tmp_path, shape):
+    lifetimes = np.broadcast_to(np.linspace(5, 30, shape[-1]), shape)[..., None]
+    counts = np.random.default_rng(0).poisson(500 * np.exp(-np.arange(128) / lifetimes))
+    np.save(tmp_path / "a.npy", np.moveaxis(counts, -1, 0))
     assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
 
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from flimfast.errors import InputError
 from flimfast.io import units
 from flimfast.io.arranging import take
-from flimfast.io.axes import MIN_BINS
 from flimfast.io.cells import split
 from flimfast.io.contents import Contents
 from flimfast.io.delimited import Block, find_block, is_usual_length, read_text
 from flimfast.io.limits import check_complete
 from flimfast.io.options import Options
+from flimfast.io.time_axis import MIN_BINS
 from flimfast.io.variables import IRF_NAME
 
 _NUMBER = r"(\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)"

@@ -1,0 +1,113 @@
+"""Finding the time axis of an array that does not name it.
+
+No one trait is proof: a cell at the edge of the image, or light that fades with depth, has the
+profile of a decay. So each axis gets points for its traits, and the best needs a clear lead. The
+points are the rounded log-odds of a logistic regression on simulated scenes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flimfast.errors import InputError
+from flimfast.io.curve_shapes import DECAY, NO_PULSE, PULSE, Shape, curve_shape
+from flimfast.io.sums import ENOUGH_PHOTONS, pooled, profile
+
+MIN_BINS = 4
+
+_LEAD = 3.5
+_LEAD_OF_A_SAMPLE = 7
+_BLOCKS = 6  # along each axis, in which entanglement is measured
+
+
+def time_axis(counts: NDArray[Any], dims: str) -> int:
+    """Return the axis of the time bins: the one named so, or else the one most like a decay."""
+    if "H" in dims:
+        return dims.index("H")
+    possible = [axis for axis, length in enumerate(counts.shape) if length >= MIN_BINS]
+    # Stacks keep their bins wherever the program that wrote them had room: under T, Z or C.
+    stacked = [axis for axis in possible if dims[axis] not in "YX"]
+    named_plane = "Y" in dims and "X" in dims
+    if counts.ndim == 1 or (named_plane and len(stacked) == 1 and dims[stacked[0]] == "T"):
+        return stacked[0] if stacked else 0
+    points, pulsed = _points(counts, dims, {axis: profile(counts, axis) for axis in possible})
+    found = _leading(points, _LEAD if len(pulsed) == 1 else _LEAD_OF_A_SAMPLE)
+    if len(found) != 1 or found[0] not in pulsed:
+        curves = {axis: pooled(counts.swapaxes(axis, -1)) for axis in possible}
+        points, pulsed = _points(counts, dims, curves)
+        if counts.ndim > 2 and len(pulsed) > 1:
+            ties = _entanglement(counts)
+            least = min(ties[axis] for axis in pulsed)  # A flat axis depends on nothing.
+            for axis in points:
+                points[axis] -= math.log2(np.clip(ties[axis] / least, 1, 16))
+        found = _leading(points, _LEAD)
+    if counts.ndim == 2 and len(pulsed) == 1:  # A table has no cells to mislead.
+        return pulsed[0]
+    if len(found) == 1 and (found[0] in pulsed or len(possible) == 1):
+        return found[0]
+    if named_plane and len(stacked) == 1 and max(found, key=points.__getitem__) == stacked[0]:
+        return stacked[0]
+    if len(found) > 1 and pulsed:
+        raise _ambiguous(counts, f"axes {' and '.join(map(str, found))} could each be")
+    raise _ambiguous(counts, "no axis is shaped like a decay, so it is unclear which is")
+
+
+def _leading(points: Mapping[int, float], lead: float) -> list[int]:
+    best = max(points.values(), default=0)
+    return [axis for axis in points if points[axis] > best - lead]
+
+
+def _points(
+    counts: NDArray[Any], dims: str, curves: Mapping[int, NDArray[np.float64]]
+) -> tuple[dict[int, float], list[int]]:
+    """Return each axis's points from its summed curve and its place, and the axes with a pulse."""
+    lengths = {axis: len(curve) for axis, curve in curves.items()}
+    shapes = {axis: curve_shape(curve) for axis, curve in curves.items()}
+    if any(shapes[axis].kind for axis in shapes if lengths[axis] >= 3 * MIN_BINS):
+        # A few values fall like a decay by chance.
+        shapes |= {axis: Shape(NO_PULSE) for axis in shapes if lengths[axis] < 2 * MIN_BINS}
+    sides = list(lengths.values())
+    square = any(sides.count(length) > 1 for length in sides)
+    points = {}
+    for axis, (kind, narrow, rises_quickly) in shapes.items():
+        unpaired = square and sides.count(lengths[axis]) == 1
+        points[axis] = 4 * (kind == DECAY) + 3 * narrow + 3 * rises_quickly + 3.5 * unpaired
+        points[axis] += (lengths[axis] == max(sides)) - (dims[axis] in "YX")
+        points[axis] -= 2 * (0 < axis < counts.ndim - 1)
+    # In a few photons a decay is lost in the noise, while a cell still stands out as a pulse.
+    dim = counts.ndim > 2 and counts.dtype.kind != "f"
+    dim = dim and any(curve.sum() < ENOUGH_PHOTONS for curve in curves.values())
+    return points, [axis for axis in shapes if shapes[axis].kind >= (DECAY if dim else PULSE)]
+
+
+def _entanglement(counts: NDArray[Any]) -> dict[int, float]:
+    """Return how far each axis's profile depends on the place along another.
+
+    A scene's profile changes from row to row far more than its decay does from pixel to pixel.
+    """
+    coarse = counts[tuple(slice(None, None, length // 64 | 1) for length in counts.shape)]
+    for axis, length in enumerate(coarse.shape):
+        parts = np.array_split(coarse, min(length, _BLOCKS), axis)
+        coarse = np.stack([np.nansum(part, axis, dtype=np.float64) for part in parts], axis)
+    coarse = np.abs(coarse)
+    noise = max(3 / math.sqrt(max(coarse.sum(), 1)), 0.01)
+    ties = dict.fromkeys(range(counts.ndim), noise)
+    for pair in combinations(range(counts.ndim), 2):
+        joint = coarse.sum(tuple(set(ties) - set(pair))) / coarse.sum()
+        distance = np.abs(joint - np.outer(joint.sum(1), joint.sum(0))).sum()
+        ties |= {axis: max(ties[axis], distance) for axis in pair}
+    return ties
+
+
+def _ambiguous(counts: NDArray[Any], cause: str) -> InputError:
+    example = {2: "NH or HN", 3: "YXH or HYX"}.get(counts.ndim, "TYXH or THYX")
+    return InputError(
+        f"The array has the shape {counts.shape}, and {cause} time. Name the axes with --axes "
+        f"(axes= in Python), such as {example}, where H is the time bins."
+    )
