@@ -21,7 +21,7 @@ from flimfast.io.contents import UNNAMED, Contents, NoMeasurement, StoredPhasor
 from flimfast.io.library_logs import complaints
 from flimfast.io.limits import check_array_size, check_complete
 from flimfast.io.options import Options
-from flimfast.io.raw import allocate, read_raw
+from flimfast.io.raw import read_raw
 from flimfast.io.variables import apply_facts
 
 _SHARED_READ = 2**22  # bytes; from here on it pays to read a stack ourselves
@@ -41,10 +41,8 @@ def read(path: Path, options: Options) -> Contents:
     """Read one series, with the axes and the timing that its description gives."""
     with _opened(path) as file:
         if options.variable is None and (pages := _written_page_by_page(file)):
-            counts = allocate((len(pages), *pages[0].shape), pages[0].dtype)
-            for plane, page in zip(counts, pages, strict=True):
-                plane[:] = _values(tifffile.TiffPageSeries([page]))
-            return Contents(counts, UNNAMED + "YX")
+            stack = tifffile.TiffPageSeries(pages, (len(pages), *pages[0].shape), axes="IYX")
+            return Contents(_values(stack), UNNAMED + "YX")
         every = list(file.series)
         place = _chosen(every, options)
         series = every[place]
