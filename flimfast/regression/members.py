@@ -78,11 +78,14 @@ class GaussianProcess:
         )
 
     def to_graph(self, graph: Graph, inputs: str) -> str:
-        cross = graph.affine(inputs, -2 * self.centres.T, (self.centres**2).sum(axis=1))
-        squares = graph("Add", cross, graph("ReduceSumSquare", inputs, axes=[1]))
-        distance = graph("Mul", graph("Sqrt", graph("Max", squares, 0.0)), self.rate)
-        kernel = graph("Mul", graph("Add", distance, 1.0), graph("Exp", graph("Neg", distance)))
-        return graph.affine(kernel, self.weights, 0.0)
+        # Each step is a pass over rows x centres, so the rate and the last sum go elsewhere.
+        scaled, centres = graph("Mul", inputs, self.rate), self.rate * self.centres
+        cross = graph.affine(scaled, -2 * centres.T, (centres**2).sum(axis=1))
+        squares = graph("Add", cross, graph("ReduceSumSquare", scaled, axes=[1]))
+        distance = graph("Sqrt", graph("Abs", squares))  # Only rounding makes one negative.
+        fall, weights = graph("Exp", graph("Neg", distance)), self.weights[:, None]
+        parts = (graph("MatMul", part, weights) for part in (fall, graph("Mul", distance, fall)))
+        return graph("Add", *parts)
 
 
 def _matern(distance: Floats) -> Floats:

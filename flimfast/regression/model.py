@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _RANGE_MARGIN = 0.05  # of the training range: new rows of the same kind often pass it a little
-_CHUNK_ROWS = 512  # a Gaussian process's steps then stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +96,12 @@ class Model:
             raise InputError(f"There are {len(inputs)} decays for {len(table)} rows of the table.")
         names = [output.name for output in self.session.get_outputs()]
         values = np.empty((len(names), len(table)))
-        for start in range(0, len(table), _CHUNK_ROWS):
-            rows = np.ascontiguousarray(inputs[start : start + _CHUNK_ROWS])
+        # A large graph has wide steps, which stay in the cache for only a few rows.
+        step = max(512, 2**22 // len(self.graph))
+        for start in range(0, len(table), step):
+            rows = np.ascontiguousarray(inputs[start : start + step])
             for output, part in zip(values, self.session.run(names, {INPUT: rows}), strict=True):
-                output[start : start + _CHUNK_ROWS] = part[:, 0]
+                output[start : start + step] = part[:, 0]
         values[:, ~np.isfinite(chosen or inputs.T).all(axis=0)] = np.nan
         found = dict(zip(names, values, strict=True)) | self._outside(read, len(table))
         return pd.DataFrame(found, index=table.index, copy=False)
