@@ -74,12 +74,14 @@ def _points(
         shapes |= {axis: Shape(NO_PULSE) for axis in shapes if lengths[axis] < 2 * MIN_BINS}
     sides = list(lengths.values())
     square = any(sides.count(length) > 1 for length in sides)
+    spot = [axis for axis, shape in shapes.items() if shape.narrow and shape.kind == PULSE]
     points = {}
     for axis, (kind, narrow, rises_quickly) in shapes.items():
         unpaired = square and sides.count(lengths[axis]) == 1
         points[axis] = 4 * (kind == DECAY) + 3 * narrow + 3 * rises_quickly + 3.5 * unpaired
         points[axis] += (lengths[axis] == max(sides)) - (dims[axis] in "YX")
         points[axis] -= 2 * (0 < axis < counts.ndim - 1)
+        points[axis] -= 3 * (len(spot) > 1 and axis in spot)  # A bead is narrow along two axes.
     # In a few photons a decay is lost in the noise, while a cell still stands out as a pulse.
     dim = counts.ndim > 2 and counts.dtype.kind != "f"
     dim = dim and any(curve.sum() < ENOUGH_PHOTONS for curve in curves.values())
@@ -92,10 +94,11 @@ def _entanglement(counts: NDArray[Any]) -> dict[int, float]:
     A scene's profile changes from row to row far more than its decay does from pixel to pixel.
     """
     coarse = counts[tuple(slice(None, None, length // 64 | 1) for length in counts.shape)]
+    coarse = np.nan_to_num(coarse, posinf=0, neginf=0)
     for axis, length in enumerate(coarse.shape):
         parts = np.array_split(coarse, min(length, _BLOCKS), axis)
-        coarse = np.stack([np.nansum(part, axis, dtype=np.float64) for part in parts], axis)
-    coarse = np.abs(coarse)
+        coarse = np.stack([part.sum(axis, np.float64) for part in parts], axis)
+    coarse = np.abs(coarse) + 1e-30  # The sample may have missed the only bead.
     noise = max(3 / math.sqrt(max(coarse.sum(), 1)), 0.01)
     ties = dict.fromkeys(range(counts.ndim), noise)
     for pair in combinations(range(counts.ndim), 2):

@@ -114,6 +114,17 @@ def test_decays_that_begin_at_their_peak(tmp_path, shape):
     assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
 
 
+@pytest.mark.parametrize("side", [64, 200])
+@pytest.mark.parametrize("radius", [0.5, 4])
+def test_a_lone_bead_is_not_taken_for_time(tmp_path, side, radius):
+    y, x = np.mgrid[:side, :side]
+    bead = (np.hypot(y - 20, x - 31) < radius)[..., None]
+    curve = gaussian_decays(3.0, ff.Timing(12.5 / side, 12.5), side)
+    counts = (bead * np.random.default_rng(0).poisson(20_000 * curve)).astype(np.uint16)
+    np.save(tmp_path / "a.npy", np.moveaxis(counts, -1, 0))
+    assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
+
+
 def test_two_possible_time_axes(tmp_path):
     counts = np.round(1000 * decay(64)[:, None, None] * np.ones((5, 1)) * decay(48))
     np.save(tmp_path / "a.npy", counts)
