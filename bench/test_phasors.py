@@ -83,6 +83,18 @@ def test_plain_transform(compare):
     compare(work, ours, lambda: [each(decay, 1 / 256, 1, 1.0, 0.0) for decay in vectors], "tttrlib")
 
 
+@pytest.mark.parametrize("count", [3, 127])
+def test_harmonics(compare, timed, count):
+    counts, timing, _ = decays(128 if timed else 16, 256, np.uint16)
+    peer, harmonics = phasorpy("phasor_from_signal"), list(range(1, count + 1))
+    compare(
+        f"ff.phasor, 128 x 128 x 256 uint16, {count} harmonics, corrections off",
+        lambda: ff.phasor(counts, timing, None, harmonics, corrected=False, threads=1),
+        lambda: peer(counts, axis=-1, harmonic=harmonics),
+        "PhasorPy",
+    )
+
+
 def test_phase_steps(compare):
     stack = np.random.default_rng(0).poisson(500, (16, 512, 512)).astype(np.uint16)
     peer = phasorpy("phasor_from_signal")

@@ -132,6 +132,18 @@ def test_table(compare, tmp_path, rows, separator, mark):
     )
 
 
+def test_tiff_written_page_by_page(compare, tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:
+        for page in np.moveaxis(writers.cube(128, 128, 256, peak=30), -1, 0):
+            file.write(page)
+    compare(
+        "Read a TIFF written page by page, 128 x 128 x 256",
+        lambda: ff.read(path, bin_width=0.05),
+        lambda: tifffile.imread(path, key=slice(None)),
+        "tifffile, told to stack the pages",
+    )
+
+
 def test_compressed_archive(compare, tmp_path):
     counts = np.tile(writers.cube(3, 299, 133, peak=0.5, dtype=np.uint8), (100, 1, 1))
     np.savez_compressed(path := tmp_path / "a.npz", counts=counts, bin_width=0.09)

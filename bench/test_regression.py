@@ -76,6 +76,17 @@ def test_saved_model(compare, timed):
         )
 
 
+def test_saved_linear_model(compare):
+    result, table = regress(dose_table(300), "dose", models=["linear"]), dose_table(20_000, seed=1)
+    model, fitted = result.model("linear"), result.estimators["linear"]
+    compare(
+        "Predictions of a saved linear model, 20,000 rows",
+        lambda: model.predict(table),
+        lambda: fitted.predict(table[[*model.features]].to_numpy()),
+        "the fitted estimator, with no range check",
+    )
+
+
 def test_tables(compare, timed, tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(5_000 if timed else 100, 35)))
     table = table.add_prefix("feature").assign(file="cell.ptu")

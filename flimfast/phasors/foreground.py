@@ -61,7 +61,7 @@ def split_foreground(image: Pixels) -> Split:
     if known is not None:
         if not known.any():
             return Split(0.0, uniform=True)
-        image = np.where(known, image, np.nan)
+        image = np.where(known, image, np.float32("nan"))
         lowest, highest = float(np.nanmin(image)), float(np.nanmax(image))
     everything = 0.0 if lowest >= 0 else float(np.nextafter(np.float32(lowest), -np.inf))
     if lowest == highest:

@@ -65,6 +65,15 @@ def test_earlier_pulse_short_window_and_background(timing, source, background, t
         assert_lifetimes(ff.phasor(counts, timing, irf), lifetimes, tolerance)
 
 
+@pytest.mark.parametrize("bins", [6, 8, 37, 128])
+def test_every_harmonic_is_the_fourier_transform(bins):
+    counts = np.random.default_rng(0).poisson(20, (301, bins)).astype(np.uint16)
+    harmonics = list(range(1, bins // 2 + 1))
+    result = ff.phasor(counts, ff.Timing(0.05), harmonic=harmonics, corrected=False)
+    expected = np.fft.rfft(counts).conj().T[1:] / counts.sum(1)
+    np.testing.assert_allclose(result.g + 1j * result.s, expected, atol=1e-6)
+
+
 def test_mixtures_and_harmonics():
     counts = 0.3 * decays(0.4, background=0.2) + 0.7 * decays(3.4, background=0.2)
     result = ff.phasor(counts, SHORT, gaussian_irf(SHORT, 256), harmonic=(1, 2, 3))
