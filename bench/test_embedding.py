@@ -125,6 +125,6 @@ def test_memory_stays_flat(record, timed, name, kind, calls):
             call()
         return process.memory_info().rss
 
-    before = resident_after(100)
-    growth = (resident_after(calls) - before) / 1e6
+    # A leak shows in both stretches. One huge page that the system fills in does not.
+    growth = np.diff([resident_after(count) for count in (100, calls, calls)]).min() / 1e6
     record(f"{name}: growth of memory in {calls:,} calls", growth, "MB", at_most=1)
