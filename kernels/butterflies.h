@@ -128,6 +128,9 @@ constexpr Index kCachedFloats = 4096;
 
 // Transforms `blocks` contiguous (length, width) blocks along their first axis. `from` may be
 // `to`. Stages always go from near partners to far ones, so every path rounds alike.
+// With kCopyFirst each part is first copied in order. From memory that is quicker than to take
+// turns among short rows, which the hardware does not read ahead.
+template <bool kCopyFirst = false>
 inline void hadamard_blocks(const float* from, float* to, Index blocks, Index length, Index width) {
   const Index block = length * width, size = blocks * block;
   if (block > kCachedFloats && length > 8) {
@@ -135,12 +138,13 @@ inline void hadamard_blocks(const float* from, float* to, Index blocks, Index le
     const Index radix = length == 16 ? 4 : 8, apart = block / radix;
     for (Index start = 0; start < size; start += block) {
       for (Index part = start; part < start + block; part += apart) {
-        hadamard_blocks(from + part, to + part, 1, length / radix, width);
+        hadamard_blocks<kCopyFirst>(from + part, to + part, 1, length / radix, width);
       }
       butterfly_pass(radix, to + start, to + start, block, apart, apart);
     }
     return;
   }
+  if (kCopyFirst) from = static_cast<float*>(__builtin_memcpy(to, from, size * sizeof(float)));
   Index apart = width;
   if (width == 1 && length >= kLanes) {
     const Index radix = vmin<Index>(length / kLanes, 8);

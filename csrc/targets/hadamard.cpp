@@ -10,6 +10,9 @@ FF_INLINE void copy_scaled(const float* from, float* to, Index count, float scal
   for (; i < count; ++i) to[i] = from[i] * scale;
 }
 
+// Copying first pays for rows under a page, in arrays that no cache holds.
+constexpr Index kShortestCopiedRow = 64, kPageFloats = 1024, kLastCacheFloats = 1 << 20;
+
 // Rows this far ahead are asked for, as the hardware does not follow long strides.
 constexpr Index kRowsAhead = 8;
 
@@ -52,10 +55,14 @@ void hadamard_tiles(const HadamardArgs& args, Index begin, Index end, void* work
   const Index length = args.length, inner = args.inner, block = length * inner;
   if (!args.rows && args.tile_width == inner) {
     const Index step = vmax<Index>(1, kCachedFloats / 4 / block);
+    const bool short_rows = inner >= kShortestCopiedRow && inner < kPageFloats;
+    const bool copy =
+        short_rows && args.source != args.target && args.outer * block > kLastCacheFloats;
+    const auto transform = copy ? hadamard_blocks<true> : hadamard_blocks<false>;
     for (; begin < end; begin += step) {
       const Index blocks = vmin(step, end - begin);
       float* target = args.target + begin * block;
-      hadamard_blocks(args.source + begin * block, target, blocks, length, inner);
+      transform(args.source + begin * block, target, blocks, length, inner);
       if (args.scale != 1) copy_scaled(target, target, blocks * block, args.scale);
     }
     return;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -99,3 +100,10 @@ def checked_counts(counts: Array, bins: int) -> Array:
 def stored_order(array: Array) -> list[int]:
     """Return the axes as they lie in memory, the outermost first."""
     return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any, boundary: int = 64) -> NDArray[Any]:
+    """Return an empty NumPy array that begins at a multiple of so many bytes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + boundary, np.uint8)
+    return np.ndarray(tuple(shape), dtype, memory.data, -memory.ctypes.data % boundary)

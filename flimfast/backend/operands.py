@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from flimfast.backend.arrays import DTYPES, Array, array_module, check_output, on_gpu
+from flimfast.backend.arrays import DTYPES, Array, aligned_empty, array_module, check_output, on_gpu
 
+_WORTH_ALIGNING = 1 << 16  # Stores that straddle cache lines cost a transform a fifth more.
 # NVRTC looks up an entry point outside any namespace, so the kernels' short names will not do.
 CUDA_TYPES = dict(
     zip(DTYPES, ("unsigned char", "unsigned short", "unsigned", "float", "double"), strict=False)
@@ -20,6 +21,8 @@ def address(array: Array) -> int:
 def source_and_output(source: Array, shape: tuple[int, ...], out: Array) -> tuple[Array, Array]:
     """Return the source and a float32 output, which are the same memory or do not overlap."""
     xp = array_module(source)
+    if out is None and xp is np and source.size > _WORTH_ALIGNING:
+        return source, aligned_empty(shape, np.float32)
     if out is None:
         return source, xp.empty(shape, np.float32)
     check_output(out, shape, np.float32, source, "out")

@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from flimfast.backend.arrays import aligned_empty
 from flimfast.backend.devices import usable_cores
 from flimfast.backend.jit import run_slices
 from flimfast.io.limits import check_array_size, check_complete
@@ -26,9 +27,8 @@ def allocate(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     size = check_array_size(shape, dtype)
     if size < 4 * _HUGE_PAGE:
         return np.empty(shape, dtype)
-    memory = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-    start = -memory.ctypes.data % _HUGE_PAGE
-    return memory[start : start + size].view(dtype).reshape(shape)
+    padded = aligned_empty((size + _HUGE_PAGE,), np.uint8, _HUGE_PAGE)
+    return padded[:size].view(dtype).reshape(shape)
 
 
 def read_raw(file: IO[bytes], shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:

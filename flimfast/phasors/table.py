@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.arrays import COUNT_DTYPES, DTYPES, Array, is_plain, stored_order
+from flimfast.backend.arrays import (
+    COUNT_DTYPES,
+    DTYPES,
+    Array,
+    aligned_empty,
+    is_plain,
+    stored_order,
+)
 from flimfast.backend.devices import Device
 from flimfast.backend.jit import run_slices
 from flimfast.backend.weighted_sum import WeightedSum
@@ -171,7 +178,6 @@ def _packed(groups: NDArray[np.float32]) -> NDArray[np.float32]:
     padded = np.zeros((*groups.shape[:2], (steps + 1) * STEP), np.float32)
     padded[..., : steps * STEP] = groups[..., : steps * STEP]
     padded[..., padded.shape[2] - rest :] = groups[..., steps * STEP :]
-    memory = np.empty(padded.size + 16, np.float32)
-    packed = memory[-memory.ctypes.data % 64 // 4 :][: padded.size]
-    packed[:] = padded.reshape(*groups.shape[:2], -1, STEP).swapaxes(1, 2).ravel()
-    return packed.reshape(len(groups), -1)
+    packed = aligned_empty((len(groups), padded[0].size), np.float32)
+    packed[:] = padded.reshape(*groups.shape[:2], -1, STEP).swapaxes(1, 2).reshape(packed.shape)
+    return packed
