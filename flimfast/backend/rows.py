@@ -32,10 +32,8 @@ class Rows:
         self.dtype = kernel_dtype(source.dtype, dtypes)
         self.plain = is_plain(source, self.dtype)
         self.halo = halo
-        self.outputs, self.beside = outputs, beside
-        if self.batch_axes != 1:  # A scan line is rows already, and its time is mostly Python's.
-            self.outputs = [self._merged(output) for output in outputs]
-            self.beside = [self._merged(extra) for extra in beside]
+        self.outputs = [self._merged(output) for output in outputs]
+        self.beside = [self._merged(extra) for extra in beside]
 
     def _merged(self, array: Array) -> Array:
         if array is None or isinstance(array, range):
