@@ -15,6 +15,7 @@ from tests.conftest import data, gpu  # noqa: F401
 
 _ROUND_SECONDS = 0.02
 _CASE_SECONDS = 0.6
+_PATIENCE = 4  # A case with a target gets so many times the turns, to outlast a busy spell.
 _FIGURES = pytest.StashKey[list]()
 
 
@@ -56,10 +57,11 @@ def compare(benchmark, timed, figures):
             benchmark.pedantic(ours, rounds=5 if first[0] < 0.2 else 1)
         if not timed:
             return None
-        peer_times = []
+        peer_times, patience = [], _PATIENCE if target else 1
+        budget = patience * _CASE_SECONDS
 
         def peer_turn():
-            if peer is not None and (len(peer_times) < 2 or sum(peer_times) < _CASE_SECONDS):
+            if peer is not None and (len(peer_times) < 2 or sum(peer_times) < budget):
                 peer_times.append(min(seconds(peer) for _ in range(repeats(first[1]))))
 
         def our_turn():
@@ -70,7 +72,7 @@ def compare(benchmark, timed, figures):
 
         first[0] = seconds(ours)
         our_times = []
-        rounds = max(3, min(15, int(_CASE_SECONDS / first[0])))
+        rounds = max(3, min(15 * patience, int(budget / first[0])))
         for _ in range(rounds):
             our_times.append(our_turn())
             peer_turn()
