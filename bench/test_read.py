@@ -22,7 +22,7 @@ TARGET = 1 / 1.2
 
 def sdtfile_read(path):
     with sdtfile.SdtFile(path) as file:
-        return file.data
+        return list(file.data)  # Newer releases read a block only when it is asked for.
 
 
 def ptufile_read(path):
