@@ -1,4 +1,4 @@
-"""Sixteen floats as one value in Numba kernels. LLVM maps them on the machine's own vectors.
+"""Several runs of eight floats as one value in Numba kernels, on the machine's own vectors.
 
 Left to itself, LLVM folds its vectors to one number at the end of every loop and reads no memory
 ahead, which makes the phasor transform twice as slow. Nor does it keep a filter's window in
@@ -12,12 +12,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from llvmlite import ir
-from numba import extending, types
+from llvmlite import binding, ir
+from numba import config, extending, types
 
 from flimfast.phasors.weights import STEP
 
-LANES = 2 * STEP
+_config: Any = config
+_FEATURES = _config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+# A value fills two registers, so that one is at work while the other waits for its last sum.
+RUNS = 4 if "+avx512f" in _FEATURES else 2
+LANES = RUNS * STEP
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 _extending: Any = extending
@@ -54,8 +60,8 @@ def _as_floats(builder: Any, values: Any, dtype: Any) -> Any:
     if dtype != _types.int64:
         return (builder.sitofp if dtype.signed else builder.uitofp)(values, floats)
     # Before AVX-512 no vector instruction converts 64-bit integers, so each is split in two.
-    halves = builder.bitcast(values, ir.VectorType(_INT, LANES))
-    low, high = (_shuffle(builder, halves, halves, range(k, LANES, 2)) for k in (0, 1))
+    halves = builder.bitcast(values, ir.VectorType(_INT, 2 * STEP))
+    low, high = (_shuffle(builder, halves, halves, range(k, 2 * STEP, 2)) for k in (0, 1))
     high = builder.add(high, builder.lshr(low, low.type([31] * STEP)))
     high = builder.fmul(builder.sitofp(high, floats), floats([2.0**32] * STEP))
     return builder.fadd(high, builder.sitofp(low, floats))
@@ -79,18 +85,26 @@ def zero(typing: Any) -> Any:
 
 
 @_intrinsic
-def load_pair(typing: Any, array: Any, first: Any, second: Any) -> Any:
-    """Return two runs of eight from flat indices of a contiguous array, as float32."""
+def load_runs(typing: Any, array: Any, index: Any, apart: Any, last: Any) -> Any:
+    """Return runs of eight that lie `apart`, from a flat index of a contiguous array, as float32.
+
+    The runs after number `last` repeat it.
+    """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored, halves = ir.VectorType(context.get_data_type(array.dtype), STEP), []
-        for index in args[1:]:
-            pointer = _address(context, builder, array, args[0], index)
-            half = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=1)
-            halves.append(_as_floats(builder, half, array.dtype))
-        return _shuffle(builder, halves[0], halves[1], range(LANES))
+        stored, runs = ir.VectorType(context.get_data_type(array.dtype), STEP), []
+        for run in map(args[3].type, range(RUNS)):
+            run = builder.select(builder.icmp_signed("<", run, args[3]), run, args[3])
+            at = builder.add(args[1], builder.mul(run, args[2]))
+            pointer = _address(context, builder, array, args[0], at)
+            values = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=1)
+            runs.append(_as_floats(builder, values, array.dtype))
+        while len(runs) > 1:
+            pairs = zip(runs[::2], runs[1::2], strict=True)
+            runs = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        return runs[0]
 
-    return _LANES(array, _types.intp, _types.intp), build
+    return _LANES(array, _types.intp, _types.intp, _types.intp), build
 
 
 @_intrinsic
@@ -126,27 +140,29 @@ def multiply_add(typing: Any, first: Any, second: Any, total: Any) -> Any:
 
 
 @_intrinsic
-def fold_pairs(typing: Any, values: Any) -> Any:
-    """Return, for the first and for the second halves of eight values, the sum of each."""
+def fold_runs(typing: Any, values: Any) -> Any:
+    """Return, for each run, its sum in each of eight values."""
     eight = _types.UniTuple(_types.float32, 8)
-    result = _types.UniTuple(eight, 2)
+    result = _types.UniTuple(eight, RUNS)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def fold(a: Any, b: Any, left: list[int], apart: int) -> Any:
+        def fold(a: Any, b: Any, pattern: list[int], apart: int) -> Any:
+            # In each run, the pattern counts through that run of `a` and then of `b`.
+            left = [at + k % STEP + k // STEP * LANES for at in starts for k in pattern]
             right = [lane + apart for lane in left]
             return builder.fadd(_shuffle(builder, a, b, left), _shuffle(builder, a, b, right))
 
-        def sums(half: range) -> Any:
-            parts = [builder.extract_value(args[0], k) for k in range(8)]
-            parts = [_shuffle(builder, part, part, half) for part in parts]
-            while len(parts) > 2:
-                pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [fold(a, b, [0, 2, 8, 10, 4, 6, 12, 14], 1) for a, b in pairs]
-            folded = fold(parts[0], parts[1], [0, 1, 2, 3, 8, 9, 10, 11], 4)
-            numbers = [builder.extract_element(folded, _INT(k)) for k in range(8)]
+        def sums(at: int) -> Any:
+            numbers = [builder.extract_element(folded, _INT(at + k)) for k in range(8)]
             return context.make_tuple(builder, eight, numbers)
 
-        return context.make_tuple(builder, result, [sums(range(STEP)), sums(range(STEP, LANES))])
+        starts = range(0, LANES, STEP)
+        parts = [builder.extract_value(args[0], k) for k in range(8)]
+        while len(parts) > 2:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [fold(a, b, [0, 2, 8, 10, 4, 6, 12, 14], 1) for a, b in pairs]
+        folded = fold(parts[0], parts[1], [0, 1, 2, 3, 8, 9, 10, 11], 4)
+        return context.make_tuple(builder, result, list(map(sums, starts)))
 
     return result(values), build
 

@@ -11,9 +11,10 @@ from flimfast.backend.jit import inlined, kernel
 from flimfast.phasors import background
 from flimfast.phasors._lanes import (
     LANES,
+    RUNS,
     add,
-    fold_pairs,
-    load_pair,
+    fold_runs,
+    load_runs,
     multiply_add,
     prefetch,
     repeat,
@@ -24,8 +25,8 @@ from flimfast.phasors.weights import EARLY, FIRST_G, INTENSITY, LATE, MIDDLE, SI
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
-_TILE = 256  # Even, so that an odd last pixel's twin has a place.
-_STRIP = 129 * LANES  # Not a power of two, at which the rows would share cache sets.
+_TILE = 256  # A multiple of RUNS, so that the last pixel's repeats have a place.
+_STRIP = 2048 + LANES  # Not a power of two, at which the rows would share cache sets.
 _AHEAD = 2048  # Bins to read ahead.
 
 _guessed_background = inlined(background.guessed_background)
@@ -36,14 +37,19 @@ _coordinate_scale = inlined(background.coordinate_scale)
 
 @inlined
 def _weights(packed: Floats, step: int, row: int) -> Any:
-    at = (4 * step + row) * STEP
-    return load_pair(packed, at, at)
+    return load_runs(packed, (4 * step + row) * STEP, 0, 0)
 
 
 @inlined
 def _lanes(array: Floats, row: int, column: int) -> Any:
-    at = row * array.shape[1] + column
-    return load_pair(array, at, at + STEP)
+    return load_runs(array, row * array.shape[1] + column, STEP, RUNS)
+
+
+@inlined
+def _counts(counts: NDArray[Any], pixel: int, first: int) -> Any:
+    """Return eight bins from `first` on, of `RUNS` pixels from `pixel` on."""
+    bins = counts.shape[1]
+    return load_runs(counts, pixel * bins + first, bins, len(counts) - 1 - pixel)
 
 
 @inlined
@@ -57,13 +63,13 @@ def _weigh(count: Any, packed: Floats, step: int, sums: Any) -> Any:
 
 @inlined
 def _stretch(
-    counts: NDArray[Any], at: tuple[int, int], packed: Floats, first: int, last: int, sums: Any
+    counts: NDArray[Any], pixel: int, packed: Floats, first: int, last: int, sums: Any
 ) -> Any:
     """Return the plain sum of a stretch of bins, and the weighted sums carried through it."""
     total, step = zero(), first
     while step < last:
-        prefetch(counts, at[0] + 2 * step * STEP + _AHEAD)
-        count = load_pair(counts, at[0] + step * STEP, at[1] + step * STEP)
+        prefetch(counts, pixel * counts.shape[1] + step * LANES + _AHEAD)
+        count = _counts(counts, pixel, step * STEP)
         total, sums = add(total, count), _weigh(count, packed, step, sums)
         step += 1
     return total, sums
@@ -84,41 +90,40 @@ def _first_harmonic(
 ) -> None:
     """Fill the seven rows that one harmonic needs. The windows are stretches of the intensity.
 
-    Two pixels are taken at a time, so that they share the load of each weight.
+    Several pixels are taken at a time, so that they share the load of each weight.
     """
     bins = counts.shape[1]
     steps, share = bins // STEP, np.float32(1 / max(length * STEP, 1))
-    for i in range(0, len(counts), 2):
-        at, sums = (i * bins, min(i + 1, len(counts) - 1) * bins), (zero(), zero(), zero())
-        before, sums = _stretch(counts, at, packed, 0, start, sums)
-        early, sums = _stretch(counts, at, packed, start, start + length, sums)
-        middle, sums = _stretch(counts, at, packed, start + length, start + 2 * length, sums)
-        late, sums = _stretch(counts, at, packed, start + 2 * length, start + 3 * length, sums)
-        after, sums = _stretch(counts, at, packed, start + 3 * length, steps, sums)
+    for i in range(0, len(counts), RUNS):
+        sums = zero(), zero(), zero()
+        before, sums = _stretch(counts, i, packed, 0, start, sums)
+        early, sums = _stretch(counts, i, packed, start, start + length, sums)
+        middle, sums = _stretch(counts, i, packed, start + length, start + 2 * length, sums)
+        late, sums = _stretch(counts, i, packed, start + 2 * length, start + 3 * length, sums)
+        after, sums = _stretch(counts, i, packed, start + 3 * length, steps, sums)
         if bins % STEP:
-            count = load_pair(counts, at[0] + bins - STEP, at[1] + bins - STEP)
+            count = _counts(counts, i, bins - STEP)
             sums = _weigh(count, packed, steps, sums)
             after = multiply_add(count, _weights(packed, steps, 3), after)
-        one, two = fold_pairs((before, early, middle, late, after, sums[0], sums[1], sums[2]))
-        _write(out, i, one, share)
-        _write(out, i + 1, two, share)
+        folded = fold_runs((before, early, middle, late, after, sums[0], sums[1], sums[2]))
+        for run in range(RUNS):
+            _write(out, i + run, folded[run], share)
 
 
 @kernel
 def _four_rows(counts: NDArray[Any], packed: Floats, rows: NDArray[np.int64], out: Floats) -> None:
     """Fill four further rows, which share the load of each count."""
     bins = counts.shape[1]
-    for i in range(0, len(counts), 2):
-        at, sums = (i * bins, min(i + 1, len(counts) - 1) * bins), (zero(), zero(), zero())
-        last = zero()
+    for i in range(0, len(counts), RUNS):
+        sums, last = (zero(), zero(), zero()), zero()
         for step in range((bins + STEP - 1) // STEP):
-            first = min(step * STEP, bins - STEP)
-            count = load_pair(counts, at[0] + first, at[1] + first)
+            count = _counts(counts, i, min(step * STEP, bins - STEP))
             sums = _weigh(count, packed, step, sums)
             last = multiply_add(count, _weights(packed, step, 3), last)
-        one, two = fold_pairs((sums[0], sums[1], sums[2], last, sums[0], sums[1], sums[2], last))
+        folded = fold_runs((sums[0], sums[1], sums[2], last, sums[0], sums[1], sums[2], last))
         for k in range(4):
-            out[rows[k], i], out[rows[k], i + 1] = one[k], two[k]
+            for run in range(RUNS):
+                out[rows[k], i + run] = folded[run][k]
 
 
 @kernel

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import flimfast
@@ -48,3 +49,19 @@ def test_import_loads_no_heavy_library():
     heavy = "{'numba', 'scipy', 'sklearn', 'skimage', 'pandas'}"
     code = f"import sys, flimfast.phasors; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"[]"
+
+
+def test_narrow_vectors_give_the_same_phasors(tmp_path):
+    code = """
+import sys, numpy as np, flimfast as ff
+counts = np.random.default_rng(0).poisson(5, (259, 37)).astype(np.uint16)
+found = ff.phasor(counts, ff.Timing(0.25), None, [1, 2, 3], corrected=False)
+np.save(sys.argv[1], found.g + 1j * found.s)
+"""
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    for name, settings in ("own.npy", {}), ("generic.npy", generic):
+        command = [sys.executable, "-c", code, str(tmp_path / name)]
+        subprocess.run(command, env=os.environ | settings, check=True)
+    own, other = (np.load(tmp_path / name) for name in ("own.npy", "generic.npy"))
+    assert np.isfinite(own).all()
+    np.testing.assert_allclose(other, own, atol=1e-6)
