@@ -9,7 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flimfast.backend import _core
-from flimfast.backend.arrays import DTYPES, Array, array_module, as_numbers, on_gpu, to_host
+from flimfast.backend.arrays import (
+    DTYPES,
+    Array,
+    array_module,
+    as_numbers,
+    on_gpu,
+    stored_order,
+    to_host,
+)
 from flimfast.backend.devices import Device, Launch
 from flimfast.backend.operands import CUDA_TYPES, ceil_div, runs_are_aligned
 from flimfast.errors import InputError
@@ -34,6 +42,11 @@ def pool_decays(
         raise InputError(f"Decays cannot be summed into {regions} regions.")
     if labels is not None:
         labels = _as_labels(labels, counts, regions)
+    if counts.ndim > 2 and not counts.flags.c_contiguous:
+        # A sum takes pixels in any order, and that of memory is the quickest to gather.
+        order = [axis for axis in stored_order(counts) if axis < counts.ndim - 1]
+        counts = counts.transpose(*order, counts.ndim - 1)
+        labels = None if labels is None else labels.transpose(order).copy()
     pixels = math.prod(counts.shape[:-1])
     return to_host(_pool(device, counts, labels, regions, pixels, skip_saturated))
 
