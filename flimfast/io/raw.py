@@ -27,7 +27,7 @@ def allocate(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     size = check_array_size(shape, dtype)
     if size < 4 * _HUGE_PAGE:
         return np.empty(shape, dtype)
-    padded = aligned_empty((size + _HUGE_PAGE,), np.uint8, _HUGE_PAGE)
+    padded = aligned_empty((size + -size % _HUGE_PAGE,), np.uint8, _HUGE_PAGE)
     return padded[:size].view(dtype).reshape(shape)
 
 

@@ -15,6 +15,7 @@ SAMPLE = 2**13  # values
 ENOUGH_PHOTONS = 3000  # to show the shape of a curve
 
 _SAMPLING_COST = 24  # A value that is picked out costs as much as so many that are summed in order.
+_SLABS = 24  # of an overview, along each axis that it thins
 _SHORTEST_RUN = 16  # Fewer values in a row do not fill a vector.
 
 
@@ -44,6 +45,14 @@ def _in_stored_order(counts: NDArray[Any]) -> NDArray[np.float64]:
     # NumPy adds 32-bit integers several times as fast, where they cannot overflow.
     narrow = stored.itemsize <= 2 and stored.size <= 2**15 * stored.shape[place]
     return np.asarray(stored.sum(others, np.int32 if narrow else np.float64), np.float64)
+
+
+def overview(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
+    """Return the sum over all other axes, of whole runs of memory spread over the array."""
+    whole = axis, stored_order(counts)[-1]
+    steps = [1 if k in whole else length // _SLABS | 1 for k, length in enumerate(counts.shape)]
+    sample = counts[tuple([slice(step // 2, None, step) for step in steps])]
+    return pooled(sample.swapaxes(axis, -1))
 
 
 def profile(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ from PIL import Image
 
 import flimfast as ff
 from flimfast.decay.simulate import gaussian_decays
-from flimfast.io import describe, formats, limits, raw, read_image, read_irf
+from flimfast.io import describe, formats, limits, raw, read_image, read_irf, time_axis
 from flimfast.io.sums import pooled
 from tests.io import writers
 from tests.io.writers import cube, decay
@@ -123,6 +123,37 @@ def test_a_lone_bead_is_not_taken_for_time(tmp_path, side, radius):
     counts = (bead * np.random.default_rng(0).poisson(20_000 * curve)).astype(np.uint16)
     np.save(tmp_path / "a.npy", np.moveaxis(counts, -1, 0))
     assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
+
+
+@pytest.mark.parametrize("place", [0, 2])
+@pytest.mark.parametrize("shape", [(96, 32, 32), (400, 128, 128)])
+def test_an_image_may_be_as_wide_as_there_are_bins(tmp_path, shape, place):
+    curve = gaussian_decays(5.0, ff.Timing(12.5 / shape[2], 12.5), shape[2], 3.0)
+    counts = np.random.default_rng(0).poisson(100 * curve, shape).astype(np.uint16)
+    np.save(tmp_path / "a.npy", np.moveaxis(counts, -1, place).copy())
+    assert_array_equal(ff.read(tmp_path / "a.npy", bin_width=0.1).counts, counts)
+
+
+@pytest.mark.parametrize("shape", [(64, 96, 64), (160, 256, 160)])
+@pytest.mark.parametrize("lifetime", [0.2, 1.0, 4.0])
+def test_odd_length_does_not_decide_between_two_decays(tmp_path, shape, lifetime):
+    height, width, bins = shape
+    scene = np.ones((height, 1, 1)) * decay(width, width // 10, width / 8)[:, None]
+    curve = gaussian_decays(lifetime, ff.Timing(12.5 / bins, 12.5), bins, 2.0, 0.6)
+    counts = np.random.default_rng(0).poisson(1000 * scene * curve).astype(np.uint16)
+    np.save(tmp_path / "a.npy", counts)
+    with pytest.raises(ff.InputError, match="axes 1 and 2 could each be"):
+        ff.read(tmp_path / "a.npy", bin_width=0.1)
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_large_array_with_a_cell_is_not_summed_whole(monkeypatch, place):
+    y, x = np.mgrid[:200, :200]
+    cell = (np.hypot(y - 70, x - 120) < 15)[..., None] + 0.001
+    curve = gaussian_decays(2.0, ff.Timing(12.5 / 128, 12.5), 128)
+    counts = np.random.default_rng(0).poisson(2000 * cell * curve).astype(np.uint16)
+    monkeypatch.setattr(time_axis, "pooled", None)
+    assert time_axis.time_axis(np.moveaxis(counts, -1, place).copy(), "QQQ") == place
 
 
 def test_two_possible_time_axes(tmp_path):
