@@ -191,7 +191,7 @@ class FitPlan:
         if not fitted.any():
             raise InputError("The fit range holds no bin that was recorded. Widen it.")
         terms = {"scatter": options.scatter, "blank": self._blank}
-        poisson = options.estimator != "lsq" or decay.min() >= 0
+        poisson = options.estimator != "lsq" or bool(decay.min() >= 0)
         return search_pooled(
             decay,
             self.timing,

@@ -153,7 +153,7 @@ def _from_grid(contents: Contents) -> Measurement:
 def _shapes(counts: NDArray[Any]) -> dict[int, int]:
     """Return how much each axis is shaped like a decay."""
     sizes = np.abs(counts) if counts.dtype.kind in "if" else counts
-    brightest = np.unravel_index(sizes.argmax(), sizes.shape)
+    brightest: tuple[Any, ...] = np.unravel_index(sizes.argmax(), sizes.shape)
     if not np.isfinite(sizes[brightest]):
         brightest = np.unravel_index(np.nan_to_num(sizes, copy=False).argmax(), sizes.shape)
     shapes = {}

@@ -133,7 +133,7 @@ def _thread_pools() -> Any:
 def group_means(points: Points, groups: Groups) -> Points:
     """Return the centre of each group."""
     sums = np.column_stack([np.bincount(groups, axis) for axis in points.T])
-    return sums / np.maximum(np.bincount(groups), 1)[:, None]
+    return np.asarray(sums / np.maximum(np.bincount(groups), 1)[:, None])
 
 
 def nearest_forms(points: Points) -> Points:

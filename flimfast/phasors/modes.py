@@ -79,8 +79,8 @@ def _mass_within(sample: Sample, reach: Points) -> Points:
         edges = np.sort(points)[steps * (len(points) - 1) // size]
         cells.append(edges.searchsorted(crowd).clip(1, size))
         sides.append(np.interp(np.array([points - reach, points + reach]), edges, steps))
-    table = np.bincount(cells[0] * (size + 1) + cells[1], sample.weights, (size + 1) ** 2)
-    table = table.reshape(size + 1, -1).cumsum(axis=0).cumsum(axis=1)
+    sums = np.bincount(cells[0] * (size + 1) + cells[1], sample.weights, (size + 1) ** 2)
+    table = sums.reshape(size + 1, -1).cumsum(axis=0).cumsum(axis=1)
     corners = map_coordinates(table, [sides[0][[0, 0, 1, 1]], sides[1][[0, 1, 0, 1]]], order=1)
     return np.asarray(np.maximum([1, -1, -1, 1] @ corners, 0.1))
 

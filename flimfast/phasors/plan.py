@@ -147,7 +147,8 @@ class PhasorPlan:
         fitted = valid_bins(decay if found is None else found.decay, self.timing)
         if found is None:
             response = self._irf, self._source, self._shift
-            found = search_pooled(decay, self.timing, *response, fitted, decay.min() >= 0, {})
+            poisson = bool(decay.min() >= 0)
+            found = search_pooled(decay, self.timing, *response, fitted, poisson, {})
         elif found.timing != self.timing or len(found.decay) != self.bins:
             raise InputError("That calibration is for another timing or number of bins.")
         found = on_all_bins(found, fitted, self.frequency, self._shift is None)

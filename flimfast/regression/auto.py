@@ -93,8 +93,9 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         errors = np.abs(target - held_out)
         typical = max(float(errors.mean()), 1e-12)
         centred = held_out - held_out.mean()
+        spread = max(float(centred @ centred), 1e-12)
         # A few rows cannot show a trend.
-        slope = centred @ errors / max(centred @ centred, 1e-12) if len(errors) >= 50 else 0.0
+        slope = centred @ errors / spread if len(errors) >= 50 else 0.0
         self.width_ = np.array([slope, typical - slope * held_out.mean(), typical / 2])
         ratios = np.sort(errors / self._half_width(held_out))
         rank = min(math.ceil((len(ratios) + 1) * self.coverage), len(ratios))

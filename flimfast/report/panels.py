@@ -91,7 +91,7 @@ def labels(
     """Prepare a label image. Label 0 is background, and ``names[0]`` names label 1."""
     plane, step, title = _plane(label_image, title)
     codes = _label_codes(plane)
-    count = int(np.nan_to_num(np.max(label_image, initial=0)))
+    count = int(np.nan_to_num(np.asarray(label_image).max(initial=0)))
     if names is None:
         names = [str(label) for label in range(1, count + 1)] if count <= 12 else []
     return Panel("labels", title, {"names": list(names), "step": step}, {"labels": codes})

@@ -78,7 +78,7 @@ def png_files(groups: Groups, scale: Scale = None) -> Iterator[tuple[str, bytes]
 
 
 def _join(tiles: Sequence[NDArray[np.uint8]], axis: int) -> NDArray[np.uint8]:
-    shape = np.max([tile.shape for tile in tiles], axis=0)
+    shape = np.array([tile.shape for tile in tiles]).max(axis=0).tolist()
     shape[axis] = sum(tile.shape[axis] for tile in tiles)
     joined, corner = np.full(shape, 255, np.uint8), [0, 0]
     for tile in tiles:

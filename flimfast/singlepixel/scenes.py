@@ -86,9 +86,10 @@ class Scenes:
     def _light(self) -> _Light:
         xp, sampling = self.xp, self.sampling
         if sampling.sides == 2:
-            exposure = sampling.exposure.sum() / 2
+            exposure = float(sampling.exposure.sum()) / 2
             detected = xp.asarray(pool_groups(self.device, self.counts)) / exposure
-            curve = detected if sampling.dark is None else detected - sampling.dark_sum / exposure
+            dark = sampling.dark_sum
+            curve = detected if dark is None else detected - dark / exposure
             averaged = exposure / sampling.usual_exposure
         else:
             detected = curve = self._full_field_difference()
