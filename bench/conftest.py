@@ -77,6 +77,7 @@ def compare(benchmark, timed, figures):
             our_times.append(our_turn())
             peer_turn()
         row = {"work": work, "seconds": min(our_times), "at_least": target}
+        row["usual_seconds"] = float(np.median(our_times))
         if peer is not None:
             peer_seconds = min(peer_times) / peer_share
             row |= {"peer": peer_name, "peer_seconds": peer_seconds, "unit": "x"}

@@ -44,6 +44,7 @@ def slowdowns(before, after, tolerance):
     """Return the pairs of rows of two runs whose ratio to the peer fell by more than this share.
 
     On the same hardware the times can be compared too, and a peer that got quicker is no slowdown.
+    Nor is a lucky turn in the earlier run, so its median turn is the one to pass.
     """
     earlier = {(row["work"], row["peer"]): row for row in before["figures"] if "peer" in row}
     pairs = ((earlier.get((row["work"], row.get("peer"))), row) for row in after["figures"])
@@ -53,5 +54,5 @@ def slowdowns(before, after, tolerance):
         for old, new in pairs
         if old
         and new["value"] < (1 - tolerance) * old["value"]
-        and new["seconds"] > least * old["seconds"]
+        and new["seconds"] > least * old["usual_seconds"]
     ]
