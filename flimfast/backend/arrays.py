@@ -102,6 +102,11 @@ def stored_order(array: Array) -> list[int]:
     return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
 
 
+def thinned(array: Array, steps: Sequence[int]) -> Array:
+    """Return a view of the middle item of each step, along the leading axes."""
+    return array[tuple([slice(step // 2, None, step) for step in steps])]
+
+
 def aligned_empty(shape: Sequence[int], dtype: Any, boundary: int = 64) -> NDArray[Any]:
     """Return an empty NumPy array that begins at a multiple of so many bytes."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.arrays import stored_order
+from flimfast.backend.arrays import stored_order, thinned
 from flimfast.backend.devices import Device
 from flimfast.backend.pool import pool_decays, pool_groups
 
@@ -51,8 +51,7 @@ def overview(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
     """Return the sum over all other axes, of whole runs of memory spread over the array."""
     whole = axis, stored_order(counts)[-1]
     steps = [1 if k in whole else length // _SLABS | 1 for k, length in enumerate(counts.shape)]
-    sample = counts[tuple([slice(step // 2, None, step) for step in steps])]
-    return pooled(sample.swapaxes(axis, -1))
+    return pooled(thinned(counts, steps).swapaxes(axis, -1))
 
 
 def profile(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
@@ -63,7 +62,7 @@ def profile(counts: NDArray[Any], axis: int) -> NDArray[np.float64]:
         stride = (lines.size / budget) ** (1 / max(1, lines.ndim - 1))
         # Odd strides do not fall in step with patterns or interleaved lines.
         steps = [max(1, min(int(stride), length // 3)) | 1 for length in lines.shape[:-1]]
-        sample = lines[tuple([slice(step // 2, None, step) for step in steps])]
+        sample = thinned(lines, steps)
         curve = pooled(sample)
         if (photons := curve.sum()) >= ENOUGH_PHOTONS or sample.size == lines.size:
             return curve

@@ -1,7 +1,7 @@
 """Finding the time axis of an array that does not name it.
 
 No one trait is proof: a cell at the edge of the image, or light that fades with depth, has the
-profile of a decay. So each axis gets points for its traits, and the best needs a clear lead. The
+profile of a decay. So each axis gets points for its traits, and the best needs a clear lead. Most
 points are the rounded log-odds of a logistic regression on simulated scenes. No lead is enough
 against a second axis that is as good a decay.
 """
@@ -9,7 +9,8 @@ against a second axis that is as good a decay.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -44,13 +45,14 @@ def time_axis(counts: NDArray[Any], dims: str) -> int:
     brief = any(shape.narrow for axis, shape in look.shapes.items() if axis != best)
     if not brief and look.settles(best, _LEAD if len(look.pulsed) == 1 else _LEAD_OF_A_SAMPLE):
         return best
+    entanglement = cache(partial(_entanglement, counts))
     if counts.size > _LARGE and look.pulsed:
         # A closer look may confirm the best pulse, but only the whole array overturns it.
         curves = {axis: overview(counts, axis) for axis in possible}
-        if _look(counts, dims, curves, closely=True).settles(best, _LEAD):
+        if _look(counts, dims, curves, entanglement).settles(best, _LEAD):
             return best
     curves = {axis: pooled(counts.swapaxes(axis, -1)) for axis in possible}
-    look = _look(counts, dims, curves, closely=True)
+    look = _look(counts, dims, curves, entanglement)
     found, pulsed = look.candidates(_LEAD), look.pulsed
     if counts.ndim == 2 and len(pulsed) == 1:  # A table has no cells to mislead.
         return pulsed[0]
@@ -99,9 +101,9 @@ def _look(
     counts: NDArray[Any],
     dims: str,
     curves: Mapping[int, NDArray[np.float64]],
-    closely: bool = False,
+    entanglement: Callable[[], dict[int, float]] | None = None,
 ) -> _Look:
-    """Give each axis points for its summed curve, its place and, `closely`, its entanglement."""
+    """Give each axis points for its summed curve, its place and, if given, its entanglement."""
     lengths = {axis: len(curve) for axis, curve in curves.items()}
     shapes = {axis: curve_shape(curve) for axis, curve in curves.items()}
     if any(shapes[axis].kind for axis in shapes if lengths[axis] >= 3 * MIN_BINS):
@@ -125,8 +127,8 @@ def _look(
     dim = dim and any(curve.sum() < ENOUGH_PHOTONS for curve in curves.values())
     pulsed = [axis for axis in shapes if shapes[axis].kind >= (DECAY if dim else PULSE)]
     ties = {}
-    if closely and counts.ndim > 2 and len(pulsed) > 1:
-        ties = _entanglement(counts)
+    if entanglement and counts.ndim > 2 and len(pulsed) > 1:
+        ties = entanglement()
         least = min(ties[axis] for axis in pulsed)  # A flat axis depends on nothing.
         for axis in points:
             points[axis] -= math.log2(np.clip(ties[axis] / least, 1, 16))

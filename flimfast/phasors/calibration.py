@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flimfast.backend.arrays import Array, array_module, to_host
+from flimfast.backend.arrays import Array, array_module, thinned, to_host
 from flimfast.backend.devices import Device
 from flimfast.backend.pool import pool_decays
 from flimfast.backend.weighted_sum import weighted_sum
@@ -34,7 +34,7 @@ def pooled_sample(device: Device, counts: Array) -> tuple[Array, Curve]:
         # Odd, so that both directions of a bidirectional scan take part.
         stride = int(thinning ** (1 / len(axes)) - 1) | 1
         strides = [min(stride, n // 8) if k in axes else 1 for k, n in enumerate(counts.shape)]
-        grid = counts[tuple(slice(step // 2, None, step) for step in strides)]
+        grid = thinned(counts, strides)
         if grid.nbytes <= 1 << 24 and not grid.flags.c_contiguous:
             # Both passes then read the cache. It is gathered in the order of memory, which
             # matters where time is not the inner axis.
